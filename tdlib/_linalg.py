@@ -31,7 +31,7 @@ def frozen(matrix: Matrix) -> Matrix:
 
 def blocks(rows: int, columns: int) -> Iterator[slice]:
     """Blocks that fit the cache, yet are tall enough to repay an m-by-m result."""
-    height = max(2**17 // columns, 4 * columns)
+    height = max(2**17 // columns, 2 * columns)
     return (slice(first, first + height) for first in range(0, rows, height))
 
 
@@ -39,6 +39,17 @@ def scale_rows(weights: Array, matrix: Matrix) -> Matrix:
     if sparse.issparse(matrix):
         return sparse.diags_array(weights) @ matrix
     return weights[:, None] * matrix
+
+
+def differences(now: Matrix, then: Matrix, gamma: float) -> Matrix:
+    """Δ = φ − γφ′. Adding in place spares a second array, which costs as much as the sum."""
+    delta = then * -gamma
+    delta += now
+    return delta
+
+
+def is_definite(symmetric: Array) -> bool:
+    return not linalg.lapack.dpotrf(symmetric.T, clean=False)[1]
 
 
 def gram(matrix: Matrix, weights: Array) -> Array:

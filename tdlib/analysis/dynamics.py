@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from .._errors import NoFixedPoint
 from .._linalg import Array, Matrix
@@ -20,6 +20,7 @@ from .fixed_points import resting_state
 
 _SLOW = 1000  # weights, whose eigenvalues take about two seconds
 _POINTS = 16  # on a path between changes of stride, so that a count is at most 6% too high
+_CANCELLING = 1e3  # times the error; if its eigenvectors' parts are larger, they cost digits
 
 
 class Path(NamedTuple):
@@ -111,19 +112,37 @@ class Dynamics:
         The strides are two Fibonacci numbers in turn, since equal ones could keep time with a
         swing and see only its troughs.
         """
-        power = np.eye(len(self.metric)) - step_size * self.modes.matrix
+        matrix, frame, error = self._coordinates
+        power = sparse.eye_array(len(error)) - step_size * matrix
         strides, powers = (1, 1), (power, power)
         steps, errors = [0], [(self.start - self.rest)[self.modes.kept]]
-        goal = share**2 * quadratic(self.metric, errors[0])
+        squares = [quadratic(self.metric, errors[0])]
         while steps[-1] < most:
             if steps[-1] >= _POINTS * sum(strides):
                 strides, powers = (strides[1], sum(strides)), (powers[1], powers[0] @ powers[1])
+            reached = []
             for point in range(_POINTS):
                 steps.append(steps[-1] + strides[point % 2])
-                errors.append(powers[point % 2] @ errors[-1])
-            if quadratic(self.metric, np.array(errors[-_POINTS:])).max() <= goal:
+                reached.append(error := powers[point % 2] @ error)
+            errors.extend(stretch := (frame @ np.transpose(reached)).real.T)
+            squares.extend(quadratic(self.metric, stretch))
+            if max(squares[-_POINTS:]) <= share**2 * squares[0]:
                 break
-        return Path(np.array(steps), np.array(errors), quadratic(self.metric, np.array(errors)))
+        return Path(np.array(steps), np.array(errors), np.array(squares))
+
+    @cached_property
+    def _coordinates(self) -> tuple[Matrix, Matrix, Array]:
+        """The modes' matrix in some frame, that frame, and the first error in it.
+
+        Among eigenvectors the matrix is diagonal, and its powers cost nothing.
+        """
+        modes, scale = self.modes, self.scale[self.modes.kept]
+        vectors, error = modes.vectors[modes.kept], (self.start - self.rest)[modes.kept]
+        if (modes.noise < SINGLE_PRECISION * modes.eigenvalues.real).all() and error.any():
+            *_, parts, singular = linalg.lapack.zgesv(scale[:, None] * vectors, scale * error)
+            if not singular and scale @ abs(vectors) @ abs(parts) < _CANCELLING * scale @ abs(error):
+                return sparse.diags_array(modes.eigenvalues), vectors, parts
+        return modes.matrix, sparse.eye_array(len(error)), error
 
 
 def quadratic(matrix: Array, vectors: Array) -> Array:

@@ -49,8 +49,10 @@ class Equations:
         A second moment cannot tell them from columns that agree to eight digits, so its suspects
         are tried on the rows themselves.
         """
-        scale = self._scale
-        values, vectors = np.linalg.eigh(self._second_moment())
+        scale, second = self._scale, self._second_moment()
+        if _linalg.is_definite(second - ROUNDING * len(scale) ** 2 * np.eye(len(scale))):
+            return 0  # none is suspect, as no eigenvalue exceeds the number of features
+        values, vectors = np.linalg.eigh(second)
         suspect = values < ROUNDING * len(scale) * max(values[-1], 1)
         if not suspect.any():
             return 0

@@ -19,11 +19,22 @@ def solver(matrix: Array) -> Callable[[Array], Array]:
     triangle, rotation = linalg.schur(matrix.T)
 
     def solve(right_side: Array) -> Array:
-        rotated = _sylvester(triangle, triangle, rotation.T @ right_side @ rotation)
+        rotated = _lyapunov(triangle, rotation.T @ right_side @ rotation)
         solution = rotation @ rotated @ rotation.T
         return (solution + solution.T) / 2
 
     return solve
+
+
+def _lyapunov(A: Array, Y: Array) -> Array:
+    """X with AX + XAᵀ = Y. It is symmetric, so one corner gives the other."""
+    if len(A) <= _LEAF:
+        return _sylvester(A, A, Y)
+    k = _middle(A)
+    last = _lyapunov(A[k:, k:], Y[k:, k:])
+    corner = _sylvester(A[:k, :k], A[k:, k:], Y[:k, k:] - A[:k, k:] @ last)
+    known = A[:k, k:] @ corner.T
+    return np.block([[_lyapunov(A[:k, :k], Y[:k, :k] - known - known.T), corner], [corner.T, last]])
 
 
 def _sylvester(A: Array, B: Array, Y: Array) -> Array:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from .. import spectrum
-from .._linalg import Array
+from .._linalg import Array, is_definite
 from .._tolerances import HALF_DIGITS, RESIDUAL
 from . import lyapunov
 from .dynamics import Dynamics, Path, quadratic
@@ -148,7 +148,7 @@ class Noise:
             low = goal * radius
             excess = image - low * (Y - np.diag(10 * RESIDUAL * Y.diagonal()))  # less its rounding
             earlier = (before[1] - low * before[0]) * low / growth[-1]
-            tight = low <= least or _is_definite(excess) or _is_definite(excess - earlier)
+            tight = low <= least or is_definite(excess) or is_definite(excess - earlier)
             if tight or len(terms) >= max(30, _QUICK / work):
                 return Series(np.array(growth), np.array(terms) / batch_size, radius, tight)
             before, Y = (Y, image), _definite(image / high)
@@ -214,15 +214,11 @@ def _solve_rows(left: Array, right: Array) -> Array:
     return np.linalg.solve(left / size, right / size)
 
 
-def _is_definite(Y: Array) -> bool:
-    return not linalg.lapack.dpotrf(Y)[1]
-
-
 def _definite(Y: Array) -> Array:
     """Y with its diagonal raised past its rounding. A bound that holds for more holds for less."""
     Y, sizes = (Y + Y.T) / 2, np.diag(abs(Y.diagonal()) + np.finfo(float).tiny)
     share = RESIDUAL
-    while not _is_definite(Y + share / 10 * sizes) and share < 1 / RESIDUAL:
+    while not is_definite(Y + share / 10 * sizes) and share < 1 / RESIDUAL:
         share *= 100
     return Y + share * sizes
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from .._linalg import Array, Matrix, dense, scale_rows
 from .._tolerances import SINGLE_PRECISION
@@ -20,7 +20,7 @@ from ..methods.linear import probe
 from .dynamics import Dynamics
 
 _MOST_KEPT = 2**25  # numbers in all the Gₜ of a rule without a form
-_WIDE = 500  # features, from which the products outweigh all else
+_PANEL = 256  # columns, enough for a product to run at full speed
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class _FromForm(Scatter):
         d, m = len(W), len(self.dynamics.problem.w0)
         total = np.zeros((d + 1, d + 1))
         is_sparse = sparse.issparse(self.dynamics.problem.features)
-        height = 2**15 if is_sparse else max(2**16 // m, m)  # fits the cache, or repays m-by-m
+        height = 2**15 if is_sparse else max(2**17 // m, 2 * m)  # fits the cache, or repays m-by-m
         for chance, sizes, outs, ins in self._blocks(height):
             inner = np.zeros((len(outs), len(outs), len(chance)))
             for a, b in combinations_with_replacement(range(len(outs)), 2):
@@ -123,7 +123,8 @@ class _FromForm(Scatter):
         pairs, reward = pairs[:, used_out][:, :, used_in, None], reward[:, used_out, None]
         for first in range(0, len(self.possible), height):
             index = self.possible[first : first + height]
-            rows = source.take(index)
+            unbroken = index[-1] - index[0] < len(index)
+            rows = source.take(slice(index[0], index[-1] + 1) if unbroken else index)
             basis = rows.features, rows.differences()
             outs, ins = (
                 [(slice(s // 2 * m, (s // 2 + 1) * m), basis[s % 2]) for s in used.tolist()]
@@ -140,10 +141,14 @@ class _FromForm(Scatter):
 
 def _row_products(left: Matrix, W: Array, right: Matrix) -> Array:
     """leftₜᵀ·W·rightₜ for each row t."""
-    if left is right and not sparse.issparse(left) and len(W) > _WIDE:
-        # Only W's symmetric part counts, and a triangle of it takes half the work.
-        triangle = np.triu(W + W.T, 1) + np.diag(W.diagonal())
-        return np.einsum("it,ti->t", linalg.blas.dtrmm(1.0, triangle.T, left.T, lower=True), right)
+    if left is right and not sparse.issparse(left):
+        # W is symmetric, so the panels above its diagonal stand for those below.
+        products = np.zeros(len(left))
+        for first in range(0, len(W), _PANEL):
+            panel, end = slice(first, first + _PANEL), first + _PANEL
+            upper = np.vstack([2 * W[:first, panel], W[panel, panel]])
+            products += np.einsum("ti,ti->t", left[:, :end] @ upper, left[:, panel])
+        return products
     if not sparse.issparse(left):
         return np.einsum("ti,ti->t", left @ W, right)
     # Take the first entry of every row of `left`, then the second, and so on.

@@ -7,9 +7,9 @@ for numerical reasons.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
-from .._linalg import Array
+from .._linalg import Array, is_definite
 from .._tolerances import RESIDUAL, ROUNDING
 from ..methods import form
 from ..methods.linear import system
@@ -58,7 +58,8 @@ def modes(problem: Problem, method: Method, l2: float = 0.0) -> Modes:
 
     moving = _moving_directions(balanced, nullity, tolerance)
     basis, kept = _coordinates(moving, scale)
-    matrix = full[kept] @ basis
+    lift = sparse.csr_array(basis)  # mostly a permutation
+    matrix = full[kept] @ lift
     if not len(kept):
         return Modes("converges", matrix, basis, kept, np.zeros(0), basis, np.zeros(0))
     rounding = ROUNDING * size * np.outer(scale[kept], scale @ abs(basis))
@@ -76,7 +77,7 @@ def modes(problem: Problem, method: Method, l2: float = 0.0) -> Modes:
         verdict = "marginal"
     if verdict == "converges":  # proved, so a real part at or below zero is rounding
         eigenvalues = eigenvalues + np.where(eigenvalues.real > 0, 0, noise - eigenvalues.real)
-    return Modes(verdict, matrix, basis, kept, eigenvalues, basis @ vectors, noise)
+    return Modes(verdict, matrix, basis, kept, eigenvalues, lift @ vectors, noise)
 
 
 def _moving_directions(balanced: Array, nullity: int, tolerance: float) -> Array:
@@ -128,10 +129,12 @@ def _eigenvalues_with_errors(matrix: Array, rounding: Array) -> tuple[Array, Arr
 
 def _is_dissipative(balanced: Array, moving: Array, tolerance: float) -> bool:
     """A positive definite symmetric part proves convergence, at any scaling of the features."""
-    inner = moving.T @ balanced @ moving
-    if abs(moving @ inner @ moving.T - balanced).max() > tolerance:
-        return False  # the idle directions feed the others
-    return bool(np.linalg.eigvalsh(inner + inner.T)[0] > 2 * tolerance)
+    inner = balanced
+    if moving.shape != balanced.shape:
+        inner = moving.T @ balanced @ moving
+        if abs(moving @ inner @ moving.T - balanced).max() > tolerance:
+            return False  # the idle directions feed the others
+    return is_definite(inner + inner.T - 2 * tolerance * np.eye(len(inner)))
 
 
 def _lyapunov_verdict(matrix: Array, rounding: float) -> str:

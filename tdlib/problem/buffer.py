@@ -36,6 +36,9 @@ class Buffer(Rows):
     def chance(self) -> Array:
         return self.mu
 
+    def _ends(self, index: Array | slice) -> tuple[Matrix, Matrix]:
+        return self.features[index], self.next_features[index]  # so a slice copies nothing
+
     def with_ratios(self, ratios: Array) -> "Buffer":
         return replace(self, ratios=ratios)
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .. import _inputs
-from .._linalg import Array, Matrix, blocks, dense, frozen, scale_rows, unit_scale
+from .._linalg import Array, Matrix, blocks, dense, differences, frozen, scale_rows, unit_scale
 from .._tolerances import ROUNDING
 from .transitions import Transitions
 
@@ -113,21 +113,26 @@ class Rows(ABC):
         mu = weights / weights.sum() if weights[self.mu == 0].any() else self.mu
         return replace(self, mu=mu, ratios=self.ratios * weights / np.where(mu > 0, mu, 1))
 
-    def take(self, index: Array, dtype: type = np.float64) -> Transitions:
+    def take(self, index: Array | slice, dtype: type = np.float64) -> Transitions:
         """Some of the table's transitions, as a mini-batch."""
         table = self.table
         rewards: Array = table.rewards[index].astype(dtype)
+        now, then = self._ends(index)
         return Transitions(
-            table.now[table.origin[index]].astype(dtype, copy=False),
+            now.astype(dtype, copy=False),
             rewards,
-            table.then[table.successor[index]].astype(dtype, copy=False),
+            then.astype(dtype, copy=False),
             self.gamma,
             np.full(len(rewards), 1 / len(rewards), dtype),
             table.ratios[index].astype(dtype),
         )
 
+    def _ends(self, index: Array | slice) -> tuple[Matrix, Matrix]:
+        table = self.table
+        return table.now[table.origin[index]], table.then[table.successor[index]]
+
     def differences(self, rows: slice) -> Matrix:
-        return self.features[rows] - np.float64(self.gamma) * self.next_features[rows]
+        return differences(self.features[rows], self.next_features[rows], np.float64(self.gamma))
 
     def weighted(self) -> Iterator[Block]:
         """The rows, scaled so that their products add up to means."""

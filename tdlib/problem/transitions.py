@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from .._linalg import Array, Matrix, dense, scale_rows
+from .._linalg import Array, Matrix, dense, differences, scale_rows
 
 
 class Transition(NamedTuple):
@@ -46,7 +46,7 @@ class Transitions:
 
     def differences(self) -> Matrix:
         """Δ = φ − γφ′, so that the TD error is r − Δᵀw."""
-        return self.features - self.gamma * self.next_features
+        return differences(self.features, self.next_features, self.gamma)
 
     def transitions(self) -> Iterator[tuple[float, Transition]]:
         """Each transition, after its share of the mean."""
