@@ -257,10 +257,15 @@ class Problem:
         """The indices of the features that are not always zero."""
         return frozen(precision.used_columns([self.features, self.next_features]))
 
-    @cached_property
+    @property
     def compact(self) -> "Problem":
         """The problem with only the :attr:`used` features, if there are any."""
-        return self.with_columns(self.used) if 0 < len(self.used) < len(self.w0) else self
+        return self._narrowed if 0 < len(self.used) < len(self.w0) else self
+
+    @cached_property
+    def _narrowed(self) -> "Problem":
+        # Caching the problem itself would keep its rows in memory until the next full collection.
+        return self.with_columns(self.used)
 
     @property
     def has_model(self) -> bool:

@@ -101,9 +101,13 @@ class Rows(ABC):
         """Pairs of a reward and a ratio that occur, from the least of each to the largest."""
         return spaced_pairs(self.rewards, self.ratios)
 
-    @cached_property
+    @property
     def without_ratios(self) -> Self:
-        return self if self.on_policy else self.with_ratios(np.ones(len(self.chance)))
+        return self if self.on_policy else self._unweighted
+
+    @cached_property
+    def _unweighted(self) -> Self:
+        return self.with_ratios(np.ones(len(self.chance)))
 
     @cached_property
     def emphasized(self) -> Self:
