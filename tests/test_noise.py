@@ -14,7 +14,7 @@ from strategies import problems, rescaled, seeds
 
 import tdlib
 from tdlib import Problem, diagnose, examples
-from tdlib.analysis import lyapunov, noise
+from tdlib.analysis import certificate, lyapunov, noise
 
 methods = st.sampled_from(["td", "gd", "tdc", "tdrc", "htd", "gtd", "emphatic", "vtrace"])
 
@@ -64,12 +64,45 @@ def test_known_limits(problem, method, at_32, at_1):
     assert_allclose(limits, [at_32, at_1], rtol=1e-5)
 
 
-@given(seeds, st.sampled_from([1, 32]))
-def test_a_defective_problem_in_turned_features(seed, batch_size):
-    chain, turn = examples.chain(10), linalg.qr(np.random.default_rng(seed).normal(size=(10, 10)))
-    turned = Problem(chain.P, chain.rewards, chain.features @ turn[0], 1, chain.mu, chain.terminal)
-    true, found = (diagnose(x, batch_size=batch_size).max_step_size for x in (chain, turned))
-    assert found == pytest.approx(true, rel=1e-9)
+def blocks_in_a_row(count):
+    """Equal pairs of features, each of which bootstraps from itself and from the next pair."""
+    now, own, ahead = np.random.default_rng(1).normal(size=(3, 3, 2))
+    then = np.kron(np.eye(count), own / 5) + np.kron(np.eye(count, k=1), ahead)
+    return np.kron(np.eye(count), now), then, 0.9
+
+
+def thermometer(count):
+    """No feature is ever zero for long, yet each state's update reaches only earlier ones."""
+    return np.tri(count)[::-1], np.tri(count, k=-1)[::-1], 1
+
+
+@settings(max_examples=4)
+@given(seeds, st.sampled_from([0, 0.01]))
+@pytest.mark.parametrize("batch_size", [1, 32, None])
+@pytest.mark.parametrize(
+    ("now", "then", "gamma"),
+    [(np.eye(10), np.eye(10, k=1), 1), blocks_in_a_row(8), thermometer(12)],
+)
+def test_a_defective_problem_in_turned_features(now, then, gamma, batch_size, seed, l2):
+    turn, _ = linalg.qr(np.random.default_rng(seed).normal(size=(now.shape[1],) * 2))
+    plain, turned = (
+        Problem.from_transitions(now @ x, np.ones(len(now)), then @ x, gamma)
+        for x in (np.eye(len(turn)), turn)
+    )
+    limit = diagnose(turned, "td", l2, batch_size).max_step_size
+    below, above = (
+        mean_square_radius(plain, "td", l2, batch_size or np.inf, share * limit)
+        for share in (0.999, 1.001)
+    )
+    assert below < 1 < above
+
+
+def test_l2_limits_the_step_in_a_direction_that_no_state_has():
+    # TD pushes the other weights out, so they would allow a longer step.
+    now, then = np.eye(3, 4), 1.5 * np.eye(3, 4) + np.eye(3, 4, k=1) * [1, 1, 1, 0]
+    turn, _ = linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))
+    problem = Problem.from_transitions(now @ turn, np.ones(3), then @ turn, 1)
+    assert diagnose(problem, l2=1, batch_size=1).max_step_size == pytest.approx(2)
 
 
 @given(
@@ -123,6 +156,42 @@ def test_the_certified_limit_is_never_too_high_and_close(problem, method, l2, ba
     step, rounding = bound.max_step_size / 4, 1e-6 * (1 + exact.advice().first_distance)
     floor = exact.noise_floor(step)
     assert 0.999 * floor - rounding <= bound.noise_floor(step) <= 1.1 * floor + rounding
+
+
+@pytest.mark.parametrize("method", ["gtd", "gtd2"])
+def test_noise_that_goes_from_w_to_h_and_back(monkeypatch, method):
+    problem = Problem.from_transitions([1, 1], [1, 0], [3, -1.002], 1)  # Δ is ±2, and A is 0.001
+    exact, bound = diagnose(problem, method, 0, 1), as_if_large(monkeypatch, problem, method, 0, 1)
+    assert 0.75 * exact.max_step_size <= bound.max_step_size <= exact.max_step_size
+    floor = exact.noise_floor(step := bound.max_step_size / 4)
+    assert bound.noise_floor(step) == pytest.approx(floor, rel=1e-3)
+
+
+def test_a_diagonal_of_rounding_is_raised_by_no_more_than_rounding():
+    # On-policy, HTD's h never reaches w, so its part of an iterate is zero but for rounding.
+    iterate = np.diag([1.0, -1e-15])
+    raised = certificate.raised(iterate, scale=np.ones(2))
+    assert raised[1, 1] > 0 and abs(raised - iterate).max() < 1e-9
+
+
+@pytest.mark.parametrize("batch_size", [1, 32])
+def test_early_noise_lingers_in_slow_modes(monkeypatch, batch_size):
+    # The error starts along the features' mean, and the noise that it makes falls on the rest.
+    seen = 1 + 2 * np.random.default_rng(0).normal(size=(301, 20))
+    strongest = np.linalg.eigh(seen.T @ seen)[1][:, -1]
+    problem = Problem.from_transitions(seen[:-1], seen[:-1] @ strongest, seen[1:], 0)
+    exact = diagnose(problem, batch_size=batch_size)
+    bound = as_if_large(monkeypatch, problem, "td", 0, batch_size)
+    assert exact.learning_curve(bound.steps, bound.step_size) < 1.2 * bound.distance
+    assert not exact.advice(batch_size).stops_short
+
+
+def test_a_limit_that_was_not_closed_is_named(monkeypatch):
+    now, then = np.eye(40), np.eye(40, k=1) + 1e-9 * np.eye(40, k=-1)
+    problem = Problem.from_transitions(now, np.ones(40), then, 1)
+    report = as_if_large(monkeypatch, problem, "td", 0, 1)
+    assert report.max_step_size < 1.5 and "may be far too low" in " ".join(str(report).split())
+    assert "too low" not in " ".join(str(diagnose(examples.chain(40))).split())
 
 
 @pytest.mark.parametrize("method", ["td", "tdc"])
@@ -252,6 +321,7 @@ def test_lyapunovs_equation_with_eigenvalues_of_very_different_sizes():
     M, Y = rng.normal(size=(150, 150)) + 15 * np.eye(150), np.eye(150)
     W = lyapunov.solver(M)(Y)
     assert_allclose(M.T @ W + W @ M, Y, atol=1e-12)
+    assert lyapunov.solver(np.diag([1, -1e-20]), slowest=1e-17)(np.eye(2))[1, 1] == 0.5e17
     sizes = np.geomspace(1, 1e-30, 7)
     assert_allclose(lyapunov.solver(np.diag(sizes))(np.eye(7)), np.diag(0.5 / sizes))
 
@@ -274,8 +344,8 @@ def test_refusals(call, message):
         call()
 
 
-def test_a_triangle_of_the_weighting_gives_the_same_limit(monkeypatch):
+def test_narrow_panels_of_the_weighting_give_the_same_limit(monkeypatch):
     problem = buffer(0, rows=400, m=40)
     whole = diagnose(problem, "tdrc", batch_size=1).max_step_size
-    monkeypatch.setattr("tdlib.analysis.scatter._WIDE", 0)
+    monkeypatch.setattr("tdlib.analysis.scatter._PANEL", 7)
     assert diagnose(problem, "tdrc", batch_size=1).max_step_size == pytest.approx(whole, rel=1e-9)

@@ -20,7 +20,7 @@ from .fixed_points import resting_state
 
 _SLOW = 1000  # weights, whose eigenvalues take about two seconds
 _POINTS = 16  # on a path between changes of stride, so that a count is at most 6% too high
-_CANCELLING = 1e3  # times the error; if its eigenvectors' parts are larger, they cost digits
+_CANCELLING = 1e4  # times the error; if its eigenvectors' parts are larger, they cost digits
 
 
 class Path(NamedTuple):
@@ -71,6 +71,11 @@ class Dynamics:
     def basis(self) -> Matrix:
         """The modes' basis, which is mostly a permutation."""
         return sparse.csr_array(self.modes.basis)
+
+    @cached_property
+    def lift(self) -> Matrix:
+        """From the modes' coordinates to the state's, each followed by a 1."""
+        return sparse.csr_array(sparse.block_diag([self.basis, np.ones((1, 1))]))
 
     @cached_property
     def damped(self) -> Array:
@@ -139,8 +144,9 @@ class Dynamics:
         modes, scale = self.modes, self.scale[self.modes.kept]
         vectors, error = modes.vectors[modes.kept], (self.start - self.rest)[modes.kept]
         if (modes.noise < SINGLE_PRECISION * modes.eigenvalues.real).all() and error.any():
-            *_, parts, singular = linalg.lapack.zgesv(scale[:, None] * vectors, scale * error)
-            if not singular and scale @ abs(vectors) @ abs(parts) < _CANCELLING * scale @ abs(error):
+            scaled = scale[:, None] * vectors
+            *_, parts, singular = linalg.lapack.zgesv(scaled, scale * error)
+            if not singular and (abs(scaled) @ abs(parts)).sum() < _CANCELLING * scale @ abs(error):
                 return sparse.diags_array(modes.eigenvalues), vectors, parts
         return modes.matrix, sparse.eye_array(len(error)), error
 

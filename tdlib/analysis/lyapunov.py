@@ -15,8 +15,10 @@ from .._tolerances import HALF_DIGITS
 _LEAF = 64  # rows; fewer are solved as fast by LAPACK
 
 
-def solver(matrix: Array) -> Callable[[Array], Array]:
+def solver(matrix: Array, slowest: float = 0.0) -> Callable[[Array], Array]:
+    """For a stable matrix. A real part below the slowest one known is rounding, and is raised."""
     triangle, rotation = linalg.schur(matrix.T)
+    np.fill_diagonal(triangle, triangle.diagonal().clip(slowest))
 
     def solve(right_side: Array) -> Array:
         rotated = _lyapunov(triangle, rotation.T @ right_side @ rotation)

@@ -142,11 +142,11 @@ class _FromForm(Scatter):
 def _row_products(left: Matrix, W: Array, right: Matrix) -> Array:
     """leftₜᵀ·W·rightₜ for each row t."""
     if left is right and not sparse.issparse(left):
-        # W is symmetric, so the panels above its diagonal stand for those below.
+        # Folding W onto its upper panels halves the work.
         products = np.zeros(len(left))
         for first in range(0, len(W), _PANEL):
             panel, end = slice(first, first + _PANEL), first + _PANEL
-            upper = np.vstack([2 * W[:first, panel], W[panel, panel]])
+            upper = np.vstack([W[:first, panel] + W[panel, :first].T, W[panel, panel]])
             products += np.einsum("ti,ti->t", left[:, :end] @ upper, left[:, panel])
         return products
     if not sparse.issparse(left):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from .._linalg import Array, is_definite
-from .._tolerances import RESIDUAL, ROUNDING
+from .._tolerances import RESIDUAL, ROUNDING, SINGLE_PRECISION
 from ..methods import form
 from ..methods.linear import system
 from ..methods.method import Method
@@ -34,6 +34,7 @@ class Modes:
     eigenvalues: Array  # by increasing real part
     vectors: Array  # columns, in the original coordinates
     noise: Array  # below this, an eigenvalue cannot be told from zero
+    blurred: bool = False  # whether rounding may have spread a repeated eigenvalue into a ring
 
 
 def modes(problem: Problem, method: Method, l2: float = 0.0) -> Modes:
@@ -77,7 +78,10 @@ def modes(problem: Problem, method: Method, l2: float = 0.0) -> Modes:
         verdict = "marginal"
     if verdict == "converges":  # proved, so a real part at or below zero is rounding
         eigenvalues = eigenvalues + np.where(eigenvalues.real > 0, 0, noise - eigenvalues.real)
-    return Modes(verdict, matrix, basis, kept, eigenvalues, lift @ vectors, noise)
+    blurred = (error > np.maximum(noise, SINGLE_PRECISION * abs(eigenvalues)))[
+        eigenvalues.imag != 0
+    ]
+    return Modes(verdict, matrix, basis, kept, eigenvalues, lift @ vectors, noise, blurred.any())
 
 
 def _moving_directions(balanced: Array, nullity: int, tolerance: float) -> Array:

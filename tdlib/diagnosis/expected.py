@@ -11,6 +11,7 @@ from .. import _inputs, spectrum
 from .._linalg import Array
 from .._tolerances import RESIDUAL
 from ..analysis.dynamics import quadratic
+from ..analysis.pieces import pieces
 from .advice import Advice, Plan, three_digits
 
 CONVERGED = 1e-9  # of the starting distance; runs still reach it through their own rounding
@@ -34,6 +35,8 @@ class Expected(Advice):
         eigenvalues = self.dynamics.modes.eigenvalues
         if self.verdict != "converges":
             return 0.0
+        if self.dynamics.modes.blurred and (blocks := pieces(self.dynamics)):
+            eigenvalues = np.concatenate([block.modes.eigenvalues for block in blocks])
         return spectrum.max_step_size(eigenvalues) if len(eigenvalues) else math.inf
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from .._errors import TooLarge
+from .._linalg import Array
 from .._tolerances import HALF_DIGITS
 from ..analysis import curves
 from ..analysis.noise import EXACT_UP_TO, MOST_SAMPLES, Noise
@@ -27,6 +28,10 @@ class Sampled(Advice):
     def max_step_size(self) -> float:
         return self.noise.limit(self.batch_size)
 
+    @property
+    def is_close(self) -> bool:
+        return self.noise.is_close(self.batch_size)
+
     def noise_floor(self, step_size: float) -> float:
         if step_size >= self.max_step_size:
             return math.inf
@@ -38,10 +43,11 @@ class Sampled(Advice):
         Noise that grows with the error slows its decay, by at most the share step size / limit.
         """
         noise, path = self.noise, self.noise.path
-        limit = min(self.max_step_size, 1 / noise.series(self.batch_size).radius)
+        series = noise.series(self.batch_size)
+        limit = min(self.max_step_size, 1 / series.radius)
         sizes = np.array([three_digits(size) for size in limit / MARGIN * _LADDER])
         steps = np.ceil(np.outer(noise.short_step / (sizes * (1 - sizes / limit)), path.steps))
-        squares = path.squares + noise.variances(self.batch_size, sizes)[:, :-1]
+        squares = path.squares + self._lingering(series.variances(sizes)[:, :-1])
         squares[:, 0] = path.squares[0]
         most = max(MOST_SAMPLES // self.batch_size, _STEPS_ALWAYS_ALLOWED)
         plan = quickest(sizes, steps, np.sqrt(squares), most)
@@ -51,6 +57,19 @@ class Sampled(Advice):
         settings = self.batch_size, plan.step_size, np.array(plan.steps)
         exact = float(curves.root_mean_squares(noise.scatter, *settings, square))
         return plan._replace(distance=max(exact, HALF_DIGITS * self.first_distance))
+
+    def _lingering(self, variances: Array) -> Array:
+        """Noise from the large errors at the start outlasts them, if it falls on slower modes.
+
+        Each mode holds a fading mean of the variances so far. We allow for the one that holds most.
+        """
+        octaves = np.unique(np.log2(self.dynamics.modes.eigenvalues.real).round())
+        times = self.noise.short_step * np.diff(self.noise.path.steps)
+        held, most = np.zeros((len(octaves), len(variances))), variances.copy()
+        for point, time in enumerate(times):
+            held += np.expm1(-2 * time * 2**octaves)[:, None] * (held - variances[:, point])
+            most[:, point + 1] = np.maximum(most[:, point + 1], held.max(axis=0))
+        return most
 
     def _find_best(self) -> tuple[float, float]:
         if not self.noise.is_small:
