@@ -1,9 +1,11 @@
 """What a printed report says, on problems where a bare verdict would mislead."""
 
+import gc
 import os
 import re
 import subprocess
 import sys
+import weakref
 
 import classic_control
 import gymnasium
@@ -12,7 +14,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from strategies import problems
+from strategies import played, problems
 
 import tdlib
 from tdlib import Problem, diagnose, examples
@@ -127,6 +129,44 @@ def test_traces_a_target_network_and_tdrc_are_tried():
     assert '"tdrc"' in cures["method"].advice
     for kind in ("traces", "target"):
         assert cures[kind].report.run().rmsve[-1] < 1e-6
+
+
+def test_a_large_report_prints_the_quick_cures_and_tries_the_rest_on_request(monkeypatch):
+    every = [cure.advice for cure in diagnose(examples.baird_with_actions()).cures]
+    monkeypatch.setattr("tdlib.analysis.path.MAX_FEATURES", 3)
+    report = diagnose(examples.baird_with_actions())
+    assert "Cure: L2" in words(report) and "ask for `report.cures`" in words(report)
+    assert "Cure: traces" not in words(report) and "None is" not in words(report)
+    assert [cure.advice for cure in report.cures] == every
+
+
+@pytest.mark.parametrize("gap", [1, 0, 1e-5])
+def test_the_best_error_of_many_rows(monkeypatch, gap):
+    rng = np.random.default_rng(0)
+    seen, values = rng.normal(size=(200, 5)), rng.normal(size=200)
+    seen[:, -1] = seen[:, 0] + gap * values
+    weights = np.linalg.lstsq(seen, values)[0]
+    monkeypatch.setattr("tdlib.problem.measures.QUICK_QR", 0)
+    report = diagnose(Problem.from_transitions(seen, values, seen, 0.5, values=values))
+    assert report.best_error == pytest.approx(np.linalg.norm(seen @ weights - values), abs=1e-8)
+
+
+@pytest.mark.parametrize("method", ["td", "tdc", "vtrace", "gds_tdm"])
+@pytest.mark.parametrize(("ahead", "ratios"), [(0.1, None), (3, [2] * 40)])
+def test_a_buffer_is_freed_with_its_report(method, ahead, ratios):
+    """Diagnosing each checkpoint in turn must not keep all their copies."""
+    seen = played(0, m=3)["features"]
+    rows = seen, seen[:, 0], ahead * seen
+    str(diagnose(Problem.from_transitions(*rows, 0.9), method))  # compiling leaves garbage
+    gc.disable()
+    try:
+        report = diagnose(Problem.from_transitions(*rows, 0.9, ratios=ratios), method)
+        str(report), report.run(5, step_size=0.01, batch_size=1).rmspbe
+        kept = weakref.ref(report.problem.features)
+        del report
+        assert kept() is None
+    finally:
+        gc.enable()
 
 
 def test_a_cure_keeps_the_batch_size_and_prints_its_own_l2():

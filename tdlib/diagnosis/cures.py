@@ -25,7 +25,6 @@ _DECAYS = 0.5, 0.9, 0.99
 _TARGET_SPEEDS = 0.1, 0.01, 0.001  # as shares of TD's fastest eigenvalue
 _LEAST_L2 = 1e-6  # likewise; any less would take millions of steps to act
 NEGLIGIBLE = 1e-7  # of the error at the start; less is the rounding of an ill-conditioned solve
-_UNTRIED = f"are not tried beyond {path.MAX_FEATURES} features."
 _AS_ACCURATE = 1.1  # times the least error
 
 
@@ -54,46 +53,51 @@ class Cure:
     report: "Report | None" = None
 
 
-def search(failed: "Report") -> tuple[Cure, ...]:
-    if _is_sound(failed):
+def search(failed: "Report", quick: bool = False) -> tuple[Cure, ...]:
+    """A quick search keeps to the kinds that cost about as much as the verdict."""
+    if is_sound(failed):
         return ()
-    if failed.method != TD:
-        return (_other_method(failed),)
-    kinds = _weight_decay, _reweighting, _traces, _target, _other_method
+    kinds = [_weight_decay, _reweighting] if failed.method == TD else []
+    if not quick:
+        kinds += [_traces, _target, _other_method] if failed.method == TD else [_other_method]
     return tuple(find(failed) for find in kinds)
 
 
-def _is_sound(report: "Report") -> bool:
+def is_sound(report: "Report") -> bool:
     return report.verdict == "converges" and not (report.problem.has_values and report.vacuous)
 
 
 def _works(report: "Report") -> bool:
-    return _is_sound(report) and not report.expected.stops_short
+    return is_sound(report) and not report.expected.stops_short
 
 
 def _first_working(reports: Iterable["Report"]) -> "Report | None":
     return next(filter(_works, reports), None)
 
 
-def _is_large(report: "Report") -> bool:
-    """Each try costs as much as the verdict, or eight times that with two vectors."""
+def is_large(report: "Report") -> bool:
+    """Whether the full search is a long wait. A try with two vectors costs eight verdicts."""
     return len(report.columns) > path.MAX_FEATURES
 
 
 def error(problem: Problem, weights: Array) -> float:
     """RMSVE or, if true values are unknown, RMSPBE. What is only rounding counts as 0."""
-    measure = problem.rmsve if problem.has_values else problem.rmspbe
-    found, *yardsticks = measure(np.array([weights, problem.w0, 0 * weights]))
+    length = problem.rmsve if problem.has_values else problem.rmspbe
+    found, *yardsticks = length(np.array([weights, problem.w0, 0 * weights]))
     return float(found) if found > NEGLIGIBLE * max(yardsticks) else 0.0
 
 
-def ending(report: "Report", problem: Problem) -> str:
-    """Where the report's method ends, judged on this problem."""
-    return f"{'RMSVE' if problem.has_values else 'RMSPBE'} {error(problem, report.weights):.3g}"
+def measure(problem: Problem) -> str:
+    return "RMSVE" if problem.has_values else "RMSPBE"
 
 
-def _outcome(cured: "Report", failed: "Report") -> str:
-    return f"{ending(cured, failed.problem)} in {many(cured.expected.steps, 'expected update')}"
+def _outcome(problem: Problem, error: float, steps: int) -> str:
+    return f"{measure(problem)} {error:.3g} in {many(steps, 'expected update')}"
+
+
+def _ending(cured: "Report", failed: "Report") -> str:
+    """Where the cure ends, judged on the problem as it was."""
+    return _outcome(failed.problem, error(failed.problem, cured.weights), cured.expected.steps)
 
 
 def _weight_decay(failed: "Report") -> Cure:
@@ -101,7 +105,7 @@ def _weight_decay(failed: "Report") -> Cure:
     found = path.RegularizationPath(problem, plain.dynamics.modes)
     size = abs(found.modes.eigenvalues).max(initial=0) or 1.0
     advice = f"TD converges for l2 > {found.stable_above:.4g}"
-    if not problem.has_values or not problem.values.any() or _is_large(failed):
+    if not problem.has_values or not problem.values.any() or is_large(failed):
         l2 = max(2 * found.stable_above, _LEAST_L2 * size)
     elif not found.useful:
         return Cure("l2", f"{advice}, but then never beats predicting zero.")
@@ -118,7 +122,7 @@ def _weight_decay(failed: "Report") -> Cure:
     for digits in (3, 6, 12):
         cured = failed.changed(l2=float(f"{l2:.{digits}g}"))
         if _works(cured):
-            ends = _outcome(cured, failed)
+            ends = _ending(cured, failed)
             return Cure("l2", f"{advice}. With l2={cured.l2:.12g} it ends at {ends}.", cured)
     return Cure("l2", f"{advice}, but too narrowly to rely on.")
 
@@ -137,12 +141,10 @@ def _reweighting(failed: "Report") -> Cure:
     cured = failed.changed(problem=problem.with_mu(weights))
     if not _works(cured):
         return Cure("sampling", f"{nearest}, which does not help.")
-    return Cure("sampling", f"{nearest}. TD then ends at {_outcome(cured, failed)}.", cured)
+    return Cure("sampling", f"{nearest}. TD then ends at {_ending(cured, failed)}.", cured)
 
 
 def _traces(failed: "Report") -> Cure:
-    if _is_large(failed):
-        return Cure("traces", f"Traces {_UNTRIED}")
     if not findings.has_trajectories(failed.problem):
         lacking = "none has this mu" if failed.problem.has_model else "pass `first`"
         return Cure("traces", f"Traces need trajectories; {lacking}.")
@@ -150,39 +152,36 @@ def _traces(failed: "Report") -> Cure:
     if not cured:
         return Cure("traces", f"Traces up to lambda {_DECAYS[-1]} do not help.")
     call = f'traces("td", {cured.method.decay:g})'
-    return Cure("traces", f"{call} ends at {_outcome(cured, failed)}.", cured)
+    return Cure("traces", f"{call} ends at {_ending(cured, failed)}.", cured)
 
 
 def _target(failed: "Report") -> Cure:
     if failed.verdict == "converges":
         return Cure("target", "A target network would end at the same weights.")
-    if _is_large(failed):
-        return Cure("target", f"Target networks {_UNTRIED}")
     fastest = abs(failed.eigenvalues).max() or 1.0
     methods = (target_network(float(f"{share * fastest:.1g}")) for share in _TARGET_SPEEDS)
     cured = _first_working(failed.changed(method=method) for method in methods)
     if not cured:
         return Cure("target", "A target network does not help.")
-    return Cure("target", f"{cured.method.name} ends at {_outcome(cured, failed)}.", cured)
+    return Cure("target", f"{cured.method.name} ends at {_ending(cured, failed)}.", cured)
 
 
 def _other_method(failed: "Report") -> Cure:
-    if _is_large(failed):
-        return Cure("method", f"Other methods {_UNTRIED}")
     problem, methods = failed.problem, [TD, GD, TDC, TDRC, GTD2]
     if problem.has_model or findings.has_trajectories(problem):
         methods.append(EMPHATIC)
-    reports = [failed.changed(method=method) for method in methods if method != failed.method]
-    if not (working := list(filter(_works, reports))):
-        names = ", ".join(report.method.label for report in reports)
+    methods = [method for method in methods if method != failed.method]
+    ends = {}  # and not the reports, whose matrices would fill the memory of a large problem
+    for method in methods:
+        if _works(report := failed.changed(method=method)):
+            ends[method] = error(problem, report.weights), report.expected.steps
+    if not ends:
+        names = ", ".join(method.label for method in methods)
         return Cure("method", f"None of {names} converges in time and beats predicting zero.")
     # The fastest of those that are about as accurate as any comes first.
-    errors = {report: error(problem, report.weights) for report in working}
-    good = _AS_ACCURATE * min(errors.values())
-    working.sort(key=lambda report: (max(errors[report], good), report.expected.steps))
-    first, *others = working
-    rest = "".join(
-        f'; "{other.method.name}" at {errors[other]:.3g} in {number(other.expected.steps)}'
-        for other in others
-    )
-    return Cure("method", f'"{first.method.name}" ends at {_outcome(first, failed)}{rest}.', first)
+    good = _AS_ACCURATE * min(ends.values())[0]
+    best, *others = sorted(ends, key=lambda method: (max(ends[method][0], good), ends[method][1]))
+    words = f'"{best.name}" ends at {_outcome(problem, *ends[best])}'
+    for other in others:
+        words += f'; "{other.name}" at {ends[other][0]:.3g} in {number(ends[other][1])}'
+    return Cure("method", f"{words}.", failed.changed(method=best))

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import _inputs, spectrum
 from .._errors import NoFixedPoint
-from .._linalg import Array, frozen, least_norm, unit_scale
+from .._linalg import Array, frozen
 from .._tolerances import RESIDUAL
 from ..analysis import curves
 from ..analysis.dynamics import Dynamics
@@ -21,7 +21,6 @@ from ..methods.linear import ignores_unused
 from ..methods.method import Method
 from ..methods.residual import GD
 from ..problem import Problem
-from ..problem.measures import Residual
 from . import cures, text, wording
 from .advice import Advice, many
 from .expected import Expected
@@ -126,7 +125,8 @@ class Report:
         """The step size below which the method converges; with samples, in mean square.
 
         That limit is exact on small problems. On large ones it is a certified bound: never too
-        high, and within 25% unless 30 passes over the rows cannot close it.
+        high, and within 25% unless the report says otherwise. Where the slowest eigenvalue is lost
+        in rounding, it is the limit with L2 of that rounding's size.
         For trajectories and GDS-TDM it is measured, to a factor of two.
         """
         return self._own.max_step_size
@@ -314,7 +314,7 @@ class Report:
     @cached_property
     def best_rmsve(self) -> float:
         """The least RMSVE that any weights have."""
-        return _least(self.problem.weighted_value_errors)
+        return self.problem.weighted_value_errors.least()
 
     @property
     def zero_rmsve(self) -> float:
@@ -329,7 +329,7 @@ class Report:
     @cached_property
     def best_error(self) -> float:
         """The least such error that any weights have."""
-        return _least(self.problem.value_errors)
+        return self.problem.value_errors.least()
 
     @property
     def zero_error(self) -> float:
@@ -343,7 +343,11 @@ class Report:
 
     @cached_property
     def cures(self) -> tuple["cures.Cure", ...]:
-        """What else to try, and how it would end, if the method fails or is vacuous."""
+        """What else to try, and how it would end, if the method fails or is vacuous.
+
+        Beyond 500 features, printing the report tries only L2 and the sampling weights. This tries
+        every kind, which can take fifty times as long as the verdict.
+        """
         with self.dynamics.working("Cures"):
             return cures.search(self)
 
@@ -428,10 +432,3 @@ class Report:
 
     def _repr_html_(self) -> str:
         return text.html(self)
-
-
-def _least(residual: Residual) -> float:
-    columns, values = residual.factor[:, :-1], residual.factor[:, -1]
-    columns = columns / unit_scale((columns**2).sum(axis=0))
-    best = least_norm(columns, values, np.ones(columns.shape[1]))
-    return float(np.linalg.norm(columns @ best - values))

@@ -34,7 +34,7 @@ def html(report: "Report") -> str:
     style = 'style="text-align: left; vertical-align: top; padding: 0.2em 0.4em"'
 
     def typeset(words: str) -> str:
-        return re.sub(r"`(\w+)`", r"<code>\1</code>", escape(words)).replace("+-", "±")
+        return re.sub(r"`([\w.]+)`", r"<code>\1</code>", escape(words)).replace("+-", "±")
 
     def tabulate(rows: list) -> str:
         body = "".join(

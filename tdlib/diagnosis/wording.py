@@ -11,6 +11,7 @@ from ..methods.residual import GD
 from . import cures, findings
 from .advice import Advice, many, number, three_digits
 from .measured import SEEDS, Leaking, Measured
+from .sampled import Sampled
 from .trials import STARTS, Trials
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ def lines(report: "Report") -> Iterator[Line]:
     yield "Error", _accuracy(report)
     if state is not None or expected.drifts:
         return  # the fault is named already, and cures would only distract
-    if report.cures:
+    if not cures.is_sound(report):
         yield from _cures(report)
     elif advised:
         yield "Speed", _speed(report)
@@ -120,6 +121,8 @@ def _about(report: "Report", advised: list[Advice]) -> Iterator[str]:
         yield f"The sampled figures are measured, on {SEEDS} seeds, and are not proved."
     elif first.batch_size:
         yield "Samples are drawn independently."
+        if loose := [title(x) for x in advised if isinstance(x, Sampled) and not x.is_close]:
+            yield f"With {' or '.join(loose)}, the limit is safe, but may be far too low."
     else:
         yield "Samples need smaller steps: pass `batch_size`."
 
@@ -221,19 +224,23 @@ def _speed(report: "Report") -> str:
     rival = report.changed(method=GD)
     if rival.expected.stops_short or report.expected.stops_short:
         return words
-    ratio, ends = rival.expected.steps / steps, cures.ending(rival, report.problem)
-    ours = cures.error(report.problem, report.weights)
+    theirs, ours = (cures.error(report.problem, x.weights) for x in (rival, report))
     return (
-        f"{words} GD takes {ratio:,.3g} times the expected updates, and ends at {ends}, "
-        f"against {ours:.3g}."
+        f"{words} GD takes {rival.expected.steps / steps:,.3g} times the expected updates, and "
+        f"ends at {cures.measure(report.problem)} {theirs:.3g}, against {ours:.3g}."
     )
 
 
 def _cures(report: "Report") -> Iterator[Line]:
-    yield from ((_CURES[cure.kind], cure.advice) for cure in report.cures if cure.report)
-    if failed := [cure.advice for cure in report.cures if not cure.report]:
+    quick = cures.is_large(report)
+    tried = cures.search(report, quick) if quick else report.cures
+    yield from ((_CURES[cure.kind], cure.advice) for cure in tried if cure.report)
+    if failed := [cure.advice for cure in tried if not cure.report]:
         yield "No cure", " ".join(failed)
-    working = [cure.report for cure in report.cures if cure.report]
+    if quick:
+        rest = "Traces, a target network and other methods" if tried else "Other methods"
+        yield "More cures", f"{rest} take far longer to try at this size: ask for `report.cures`."
+    working = [cure.report for cure in tried if cure.report]
     zero = cures.error(report.problem, 0 * report.problem.w0)
     good = [
         cured for cured in working if cures.error(report.problem, cured.weights) <= _WORTH_IT * zero
@@ -242,6 +249,8 @@ def _cures(report: "Report") -> Iterator[Line]:
         findings.growth(report.dynamics)[1] > MOST_SAMPLES
     ):
         yield "Worth it?", "None is, unless you train for as long as the growth above takes."
+    elif quick:
+        return
     elif not working:
         yield "Worth it?", "None is. Change the features or the data."
     elif not good:

@@ -17,11 +17,14 @@ from .._linalg import (
     Matrix,
     blocks,
     compress,
+    dense,
     independent_columns,
+    least_norm,
     project,
     scale_rows,
     unit_scale,
 )
+from .._tolerances import HALF_DIGITS
 from .rows import Rows
 
 Parts: TypeAlias = Iterator[tuple[Matrix, Array]]
@@ -50,6 +53,29 @@ class Residual:
                     residuals = flat[some] @ X.T - y
                     squares[some] += np.einsum("ij,ij->i", residuals, residuals)
         return np.sqrt(np.where(np.isnan(squares), np.inf, squares)).reshape(weights.shape[:-1])[()]
+
+    def least(self) -> float:
+        """The least length that any weights have."""
+        rows, m = self.features.shape
+        if rows * m**2 > QUICK_QR and (best := self._solve_squared()) is not None:
+            return float(self.length(best))
+        columns, values = self.factor[:, :-1], self.factor[:, -1]
+        columns = columns / unit_scale((columns**2).sum(axis=0))
+        return float(np.linalg.norm(columns @ least_norm(columns, values, np.ones(m)) - values))
+
+    def _solve_squared(self) -> Array | None:
+        """By the normal equations; None unless each column is clearly dependent or clearly not."""
+        m = self.features.shape[1]
+        second, target, best = np.zeros((m, m)), np.zeros(m), np.zeros(m)
+        for X, y in self.parts():
+            second += dense(X.T @ X)
+            target += y @ X
+        scale = unit_scale(second.diagonal())
+        kept, R = independent_columns(second / np.outer(scale, scale))
+        if not len(kept) or R[-1, kept[-1]] ** 2 < HALF_DIGITS:
+            return None
+        best[kept] = linalg.cho_solve((R[:, kept], False), (target / scale)[kept])
+        return best / scale
 
 
 def td_errors(source: Rows) -> Residual:
