@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy import signal
-from timing import best, once, print_table
+from timing import best, print_table
 
 import tdlib
 
@@ -40,6 +40,13 @@ def layer(rows: int, features: int) -> Buffer:
     return units[:-1], np.cos(states[1:, 0]), units[1:]
 
 
+def growing(rows: int, features: int) -> Buffer:
+    """One feature doubles at each step, so TD diverges and the report looks for cures."""
+    now, rewards, then = gaussian(rows, features)
+    then[:, 0] = 2 * now[:, 0]
+    return now, rewards, then
+
+
 def replay(name: str, buffer: Buffer, repeats: int) -> list[str]:
     now, rewards, then = buffer
 
@@ -50,18 +57,11 @@ def replay(name: str, buffer: Buffer, repeats: int) -> list[str]:
     def verdict() -> tdlib.Report:
         return tdlib.diagnose(tdlib.Problem.from_transitions(now, rewards, then, 0.99))
 
-    def ours() -> tuple[float, float, int]:
-        """The times to the verdict and to the printed report, and the peak memory."""
-        tracemalloc.start()
-        first, report = once(verdict)
-        rest, _ = once(partial(str, report))
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return first, first + rest, peak
+    def report() -> str:
+        return str(verdict())
 
-    baseline = best(bare, repeats)
-    first, whole, peak = np.min([ours() for _ in range(repeats)], axis=0)
-    ratios = first / baseline, whole / baseline, peak / (2 * now.nbytes)
+    baseline, first, whole = best(bare, repeats), best(verdict, repeats), best(report, 2)
+    ratios = first / baseline, whole / baseline, peak_bytes(report) / (2 * now.nbytes)
     size = f"{len(now):,} × {now.shape[1]:,} {name}"
     return [size, f"{whole:.1f} s", *(f"{ratio:.1f}×" for ratio in ratios)]
 
@@ -69,8 +69,8 @@ def replay(name: str, buffer: Buffer, repeats: int) -> list[str]:
 def buffers() -> None:
     rows = [
         replay(name, make(*shape), repeats)
-        for shape, repeats in [((10**6, 100), 3), ((20_000, 2000), 1)]
-        for name, make in [("Gaussian", gaussian), ("network", layer)]
+        for shape, repeats in [((10**6, 100), 7), ((20_000, 2000), 3)]
+        for name, make in [("Gaussian", gaussian), ("network", layer), ("diverging", growing)]
     ]
     header = ["Rows × features", "Report", "Verdict over bare", "Report over bare"]
     print_table([*header, "Added memory over the input's"], rows)
