@@ -60,7 +60,9 @@ def replay(name: str, buffer: Buffer, repeats: int) -> list[str]:
     def report() -> str:
         return str(verdict())
 
-    baseline, first, whole = best(bare, repeats), best(verdict, repeats), best(report, 2)
+    # In turns, so that a slow spell of the machine falls on both.
+    baseline, first = np.min([(best(bare, 1), best(verdict, 1)) for _ in range(repeats)], axis=0)
+    whole = best(report, 2)
     ratios = first / baseline, whole / baseline, peak_bytes(report) / (2 * now.nbytes)
     size = f"{len(now):,} × {now.shape[1]:,} {name}"
     return [size, f"{whole:.1f} s", *(f"{ratio:.1f}×" for ratio in ratios)]
