@@ -144,3 +144,11 @@ def independent_columns(second: Array) -> tuple[Array, Array]:
     """
     factor, order, rank, _ = linalg.lapack.dpstrf(second, tol=ROUNDING * len(second))
     return order[:rank] - 1, np.triu(factor[:rank])[:, np.argsort(order)]
+
+
+def null_vectors(kept: Array, R: Array, scale: Array) -> Array:
+    """From `independent_columns` of X/scale, the directions in which X should then vanish."""
+    implied = np.setdiff1d(range(len(scale)), kept)
+    nulls = np.eye(len(scale))[:, implied]
+    nulls[kept] = -linalg.solve_triangular(R[:, kept], R[:, implied])
+    return nulls / (scale[:, None] * np.linalg.norm(nulls, axis=0))

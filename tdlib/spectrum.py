@@ -48,7 +48,10 @@ def max_step_size(H: Any) -> float:
     0.5
     """
     eigenvalues = _eigenvalues(H)
-    return float(2 * (1 / eigenvalues).real.min()) if eigenvalues.real.min() > 0 else 0.0
+    if eigenvalues.real.min() <= 0:
+        return 0.0
+    with np.errstate(over="ignore"):  # a vanishing eigenvalue sets no limit
+        return float(2 * (eigenvalues.real / abs(eigenvalues) / abs(eigenvalues)).min())
 
 
 def rate(H: Any, step_size: Any, momentum: Any = 0.0) -> Array:

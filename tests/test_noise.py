@@ -194,6 +194,13 @@ def test_a_limit_that_was_not_closed_is_named(monkeypatch):
     assert "too low" not in " ".join(str(diagnose(examples.chain(40))).split())
 
 
+def test_a_limit_that_misses_only_the_finer_goal_is_not_named(monkeypatch):
+    monkeypatch.setattr(noise, "_PASSES", 3)
+    monkeypatch.setattr(noise.Noise, "_work", 1e10)
+    monkeypatch.setattr(noise.Noise, "_goal", 1 - 1e-12)
+    assert "too low" not in " ".join(str(diagnose(buffer(0, rows=400, m=40))).split())
+
+
 @pytest.mark.parametrize("method", ["td", "tdc"])
 def test_sparse_rows_give_what_dense_ones_do(monkeypatch, method):
     problem = buffer(0, rows=300, m=12, density=0.25)

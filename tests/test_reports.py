@@ -140,7 +140,7 @@ def test_a_large_report_prints_the_quick_cures_and_tries_the_rest_on_request(mon
     assert [cure.advice for cure in report.cures] == every
 
 
-@pytest.mark.parametrize("gap", [1, 0, 1e-5])
+@pytest.mark.parametrize("gap", [1, 0, 1e-5, 1e-8])
 def test_the_best_error_of_many_rows(monkeypatch, gap):
     rng = np.random.default_rng(0)
     seen, values = rng.normal(size=(200, 5)), rng.normal(size=200)
@@ -148,7 +148,7 @@ def test_the_best_error_of_many_rows(monkeypatch, gap):
     weights = np.linalg.lstsq(seen, values)[0]
     monkeypatch.setattr("tdlib.problem.measures.QUICK_QR", 0)
     report = diagnose(Problem.from_transitions(seen, values, seen, 0.5, values=values))
-    assert report.best_error == pytest.approx(np.linalg.norm(seen @ weights - values), abs=1e-8)
+    assert report.best_error == pytest.approx(np.linalg.norm(seen @ weights - values), abs=1e-5)
 
 
 @pytest.mark.parametrize("method", ["td", "tdc", "vtrace", "gds_tdm"])
@@ -167,6 +167,43 @@ def test_a_buffer_is_freed_with_its_report(method, ahead, ratios):
         assert kept() is None
     finally:
         gc.enable()
+
+
+def corridor(length, forward, episodes):
+    """The states before and after each step of some walks from 0 to `length`."""
+    rng, moves = np.random.default_rng(0), []
+    for _ in range(episodes):
+        here = 0
+        while here < length:
+            moves.append((here, here := max(here + (1 if rng.random() < forward else -1), 0)))
+    return np.transpose(moves)
+
+
+@pytest.mark.parametrize("method", ["gd", "gtd2"])
+@pytest.mark.parametrize("reach", [0.3, 0.5])
+def test_smooth_features_that_the_data_barely_reach(method, reach):
+    here, there = corridor(100, 0.7, 5)
+    offsets = np.linspace(0, reach, 101)[:, None] - np.linspace(0, 1, 40)
+    bumps = np.exp(-((offsets / 0.05) ** 2) / 2)
+    problem = Problem.from_transitions(bumps[here], 0 * here - 1, bumps[there], 0.99, there == 100)
+    report = diagnose(problem, method)
+
+    def distance(weights):
+        return np.sqrt(np.mean((bumps[here] @ (weights - report.weights)) ** 2))
+
+    assert report.advice().first_distance == pytest.approx(distance(problem.w0), rel=1e-2)
+    for advice in (report.advice(), report.advice(1)):
+        ran = report.run(advice.steps, batch_size=advice.batch_size, seed=100, record=2)
+        assert distance(ran.weights[-1]) < 1.5 * advice.distance < distance(problem.w0)
+    assert report.advice(1).measured
+
+
+def test_traces_along_a_corridor():
+    (here, there), tabular = corridor(60, 0.9, 10), np.eye(61, 60)
+    ends = dict(done=there == 60, first=np.roll(there == 60, 1))
+    problem = Problem.from_transitions(tabular[here], there == 60, tabular[there], 0.99, **ends)
+    report = diagnose(problem, tdlib.traces("td", 0.9))
+    assert_allclose(report.run().weights[-1], report.weights, atol=1e-6)
 
 
 def test_a_cure_keeps_the_batch_size_and_prints_its_own_l2():

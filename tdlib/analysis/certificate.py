@@ -20,6 +20,7 @@ from . import lyapunov
 from .dynamics import quadratic
 from .scatter import Scatter
 
+NEAR = 0.75  # of the true limit is what a bound should reach, however costly the passes
 _PLAIN = 5  # passes, which settle most problems, before any is shifted
 
 
@@ -30,7 +31,7 @@ class Series(NamedTuple):
     shifts: Array
     noise: Array  # [j, point]: the covariance of one step's update there, measured by L⁻¹Yⱼ
     radius: float  # never too low
-    tight: bool  # whether a bound from below came close to it
+    share: float  # of that, the true radius is at least this much
 
     def variances(self, step_sizes: Array) -> Array:
         """[step size, point]: the squared distance that the noise at that point would keep up.
@@ -46,9 +47,21 @@ class Series(NamedTuple):
 class _Pass(NamedTuple):
     Y: Array
     W: Array  # L⁻¹Y
-    mean: Array  # TY is this plus the covariance over the batch size
+    mean: Array
     covariance: Array
     noise: Array  # at the points
+
+    def image(self, batch_size: int) -> Array:
+        """TY."""
+        return self.mean + self.covariance / batch_size
+
+
+class _Before(NamedTuple):
+    """The pass before, and how the present Y was made from it."""
+
+    done: _Pass
+    shift: float
+    growth: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,42 +73,44 @@ class Passes:
     def iterate(self, batch_size: int, goal: float, most: float) -> Series:
         """Until the lower bound is this share of the upper one, or the passes run out."""
         least = 1 / spectrum.max_step_size(self.scatter.dynamics.modes.eigenvalues)
-        now, scale, radius = self._first, self._scale, np.inf
-        growth, shifts, terms, before = [1.0], [], [now.noise], None
+        now, before, radius, share = self._first, None, np.inf, 0.0
+        growth, shifts, terms = [1.0], [], [now.noise]
         while True:
-            image = now.mean + now.covariance / batch_size
+            image = now.image(batch_size)
             high = float(linalg.eigvalsh(image, now.Y)[-1])
             radius = min(radius, high)
-            low = goal * radius
-            # Try X = Y, and then X = (T − low) times the Y before, which lacks the slower parts.
-            excess = image - low * (now.Y - np.diag(10 * RESIDUAL * now.Y.diagonal()))
-            tight = low <= least or is_definite(excess)
-            if before and not tight:
-                earlier = (before[1] - low * before[0]) * (low + shifts[-1]) / growth[-1]
-                tight = is_definite(excess - earlier)
-            if tight or len(terms) >= most:
+            for aim in sorted({NEAR, goal}):
+                low = aim * radius
+                if aim > share and (low <= least or _exceeds(low, batch_size, now, before)):
+                    share = aim
+            if share >= goal or len(terms) >= most:
                 break
             # GTD's noise goes from w to h and back, so T has an eigenvalue near minus its radius.
             # A shift by the mean growth of two passes removes that part.
             shift = 0.0
             if before and len(terms) >= _PLAIN and len(terms) % 2:
-                shift = np.sqrt(growth[-1] * _size(image, scale) / _size(before[0], scale))
-            Y = raised((image + shift * now.Y) / high, scale)
+                gain = _size(image, self._scale) / _size(before.done.Y, self._scale)
+                shift = np.sqrt(before.growth * gain)
+            Y = raised((image + shift * now.Y) / high, self._scale)
             W = self._solve(Y)
             # L⁻¹S has T's radius too, and this bound on it is known before the next pass.
-            if tight := is_definite(high * W - (low + shift) * now.W):
+            if is_definite(high * W - (goal * radius + shift) * now.W):
+                share = goal
                 break
-            before, now = (now.Y, image), self._pass(Y, W)
+            before, now = _Before(now, shift, high), self._pass(Y, W)
             growth.append(high)
             shifts.append(shift)
             terms.append(now.noise)
-        return Series(
-            np.array(growth), np.array(shifts), np.array(terms) / batch_size, radius, tight
-        )
+        noise = np.array(terms) / batch_size
+        return Series(np.array(growth), np.array(shifts), noise, radius, share)
 
     def _pass(self, Y: Array, W: Array) -> _Pass:
         dynamics = self.scatter.dynamics
-        full, kept = np.zeros_like(dynamics.system[0]), dynamics.modes.kept
+        M, kept, full = (
+            dynamics.modes.matrix,
+            dynamics.modes.kept,
+            np.zeros_like(dynamics.system[0]),
+        )
         full[np.ix_(kept, kept)] = W
         if self.by_tensor:
             covariance = np.tensordot(full, self.scatter.tensor)
@@ -103,7 +118,7 @@ class Passes:
             covariance = self.scatter.covariance(full)
         covariance = dynamics.lift.T @ covariance @ dynamics.lift
         noise = quadratic(covariance, np.column_stack([self.points, np.ones(len(self.points))]))
-        return _Pass(Y, W, dynamics.damped.T @ W @ dynamics.damped, covariance[:-1, :-1], noise)
+        return _Pass(Y, W, M.T @ W @ M, covariance[:-1, :-1], noise)
 
     @cached_property
     def _first(self) -> _Pass:
@@ -112,12 +127,24 @@ class Passes:
 
     @cached_property
     def _solve(self) -> Callable[[Array], Array]:
-        dynamics = self.scatter.dynamics
-        return lyapunov.solver(dynamics.damped, dynamics.modes.eigenvalues.real.min())
+        modes = self.scatter.dynamics.modes
+        return lyapunov.solver(modes.matrix, modes.eigenvalues.real.min())
 
     @property
     def _scale(self) -> Array:
         return self.scatter.dynamics.scale[self.scatter.dynamics.modes.kept]
+
+
+def _exceeds(low: float, batch_size: int, now: _Pass, before: _Before | None) -> bool:
+    """Try X = Y, and then X = (T − low) times the Y before, which lacks the slower parts."""
+    rounding = np.diag(10 * RESIDUAL * now.Y.diagonal())
+    excess = now.image(batch_size) - low * (now.Y - rounding)
+    if is_definite(excess):
+        return True
+    if not before:
+        return False
+    earlier = before.done.image(batch_size) - low * before.done.Y
+    return is_definite(excess - earlier * (low + before.shift) / before.growth)
 
 
 def raised(Y: Array, scale: Array) -> Array:

@@ -14,7 +14,7 @@ from .._progress import working
 from .._tolerances import ROUNDING, SINGLE_PRECISION
 from ..methods.linear import system
 from ..methods.method import Method
-from ..problem import Problem
+from ..problem import Problem, measures
 from . import stability
 from .fixed_points import resting_state
 
@@ -50,6 +50,11 @@ class Dynamics:
     def modes(self) -> stability.Modes:
         with self.working("Eigenvalues"):
             return stability.modes(self.problem, self.linear, self.l2)
+
+    @property
+    def is_resolved(self) -> bool:
+        """Whether every real part is known to 1%. If not, only runs can be trusted."""
+        return bool((abs(self.modes.eigenvalues.real) > 100 * self.modes.noise).all())
 
     @cached_property
     def system(self) -> tuple[Array, Array]:
@@ -109,7 +114,13 @@ class Dynamics:
         return working(task, at_once=len(self.start) >= _SLOW)
 
     def distance(self, weights: Array, others: Array) -> Array:
-        return np.sqrt(quadratic(self.problem.C, weights - others))
+        if self.is_resolved:
+            return np.sqrt(quadratic(self.problem.C, weights - others))
+        return self._predictions.length(weights - others)  # huge weights would cancel in C
+
+    @cached_property
+    def _predictions(self) -> measures.Residual:
+        return measures.value_errors(self.problem.source, 0 * self.problem.mu, self.problem.mu)
 
     def path(self, step_size: float, most: float, share: float) -> Path:
         """Expected updates, ever further apart, until the distance stays below this share.

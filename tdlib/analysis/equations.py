@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
 
 from .. import _linalg
 from .._linalg import Array, Matrix, compress, least_norm, project, unit_scale
@@ -70,10 +69,7 @@ class Equations:
         """
         scale, (matrix, target) = self._scale, self.means()
         kept, R = _linalg.independent_columns(self._second_moment())
-        implied = np.setdiff1d(range(len(scale)), kept)
-        nulls = np.eye(len(scale))[:, implied]
-        nulls[kept] = -linalg.solve_triangular(R[:, kept], R[:, implied])
-        nulls /= scale[:, None] * np.linalg.norm(nulls, axis=0)
+        nulls = _linalg.null_vectors(kept, R, scale)
         if any(abs(z @ nulls).max(initial=0) > SOLVED_ZERO for z, _, _ in self._rows()):
             return None
         return _linalg.least_norm_of_full_rank(
@@ -133,7 +129,7 @@ def recognize(
     for equations in candidates:
         wanted = residuals(equations)
         multiples = moves @ wanted / (wanted @ wanted or 1)
-        misfit = np.linalg.norm(moves - np.outer(multiples, wanted))
-        if misfit <= RESIDUAL * np.linalg.norm(moves) and moves.any() == wanted.any():
+        misfit = abs(moves - np.outer(multiples, wanted)).max()
+        if misfit <= RESIDUAL * abs(moves).max() and moves.any() == wanted.any():
             return equations, float(multiples[0])
     return None

@@ -15,7 +15,7 @@ from scipy import linalg
 from .. import spectrum
 from .._linalg import Array
 from .._tolerances import HALF_DIGITS
-from .certificate import Passes, Series
+from .certificate import NEAR, Passes, Series
 from .dynamics import Dynamics, Path
 from .pieces import pieces
 from .scatter import Scatter, scatter
@@ -29,7 +29,7 @@ _QUICK = 1e10  # operations, about a second's worth
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """What all batch sizes share. The method converges, and `scatter` is centred on its rest."""
+    """What all batch sizes share. `scatter` is centred on the rest, which the method must reach."""
 
     dynamics: Dynamics
     scatter: Scatter
@@ -68,16 +68,16 @@ class Noise:
         if self.is_small:
             L, S, _ = self.maps(batch_size)
             # Rounding spreads a defective eigenvalue into a ring, which can only lower the limit.
-            radius, tight = float(abs(np.linalg.eigvals(_solve_rows(L, S))).max()), False
+            radius, share = float(abs(np.linalg.eigvals(_solve_rows(L, S))).max()), 0.0
         else:
-            *_, radius, tight = self.series(batch_size)
-        if tight or not self._pieces:
+            *_, radius, share = self.series(batch_size)
+        if share >= self._goal or not self._pieces:
             return 1 / radius
         return max(1 / radius, min(piece.limit(batch_size) for piece in self._pieces))
 
     def is_close(self, batch_size: int) -> bool:
         """Whether the limit is known to be within 25%."""
-        if self.is_small or self.series(batch_size).tight:
+        if self.is_small or self.series(batch_size).share >= NEAR:
             return True
         return bool(self._pieces) and all(piece.is_close(batch_size) for piece in self._pieces)
 
@@ -97,7 +97,7 @@ class Noise:
         """L, S and the noise at the fixed point, on the second moment of the balanced modes."""
         modes, lift = self.dynamics.modes, self.dynamics.lift.toarray()
         scale = self.dynamics.scale[modes.kept]
-        M, one = self.dynamics.damped * np.outer(scale, 1 / scale), np.eye(len(scale))
+        M, one = modes.matrix * np.outer(scale, 1 / scale), np.eye(len(scale))
         lift = lift / np.append(scale, 1)
         tensor = lift.T @ self.scatter.tensor[np.ix_(modes.kept, modes.kept)] @ lift
         tensor *= np.outer(scale, scale)[:, :, None, None] / batch_size
@@ -108,14 +108,21 @@ class Noise:
 
     def series(self, batch_size: int) -> Series:
         if batch_size not in self._series:
-            d, rows = len(self.dynamics.start), len(self.scatter.possible)
-            work = 3e7 + 100 * d**3 + (d**4 if self.is_small else 6 * rows * d**2)
-            # The limit is certified within 25%, or within 1% where passes are cheap.
-            goal = 0.99 if work < _QUICK / 20 and not self.is_small else 0.75
+            most = max(_PASSES, _QUICK / self._work)
             with self.dynamics.working("Mean-square limit"):
-                found = self._passes.iterate(batch_size, goal, max(_PASSES, _QUICK / work))
-            self._series[batch_size] = found
+                self._series[batch_size] = self._passes.iterate(batch_size, self._goal, most)
         return self._series[batch_size]
+
+    @property
+    def _work(self) -> float:
+        """The operations in one pass."""
+        d, rows = len(self.dynamics.start), len(self.scatter.possible)
+        return 3e7 + 100 * d**3 + (d**4 if self.is_small else 6 * rows * d**2)
+
+    @property
+    def _goal(self) -> float:
+        """The limit is certified within 25%, or within 1% where passes are cheap."""
+        return 0.99 if self._work < _QUICK / 20 and not self.is_small else NEAR
 
     @cached_property
     def _passes(self) -> Passes:

@@ -24,13 +24,14 @@ _MOST_PAIRS = 2**22  # of a transition and a state or a feature, when the featur
 
 def pieces(dynamics: Dynamics) -> list[Dynamics]:
     """The method on each block that moves. None if there is one block, or any is in doubt."""
-    if not (coefficients := form.read(dynamics.seen, dynamics.method)):
+    coefficients = form.read(dynamics.seen, dynamics.method)
+    if not coefficients or dynamics.method.decay:  # a trace links each state to earlier ones
         return []
     moves_next = bool(coefficients.pairs[:, :, form.DELTA].any())
     found = list(_by_features(dynamics, moves_next))
     if not found and not moves_next:
         found = list(_by_states(dynamics, bool(coefficients.pairs[..., form.PHI].any())))
-    if any(piece.modes.verdict != "converges" for piece in found):
+    if any(piece.modes.verdict != "converges" or not piece.is_resolved for piece in found):
         return []
     return [piece for piece in found if len(piece.modes.kept)]
 

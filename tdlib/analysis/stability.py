@@ -59,6 +59,9 @@ def modes(problem: Problem, method: Method, l2: float = 0.0) -> Modes:
 
     moving = _moving_directions(balanced, nullity, tolerance)
     basis, kept = _coordinates(moving, scale)
+    if descends and abs(basis).max(initial=0) > _WORST_CONDITION:
+        # The far tails of smooth features pass for dependences. The verdict does not need them.
+        basis, kept = _coordinates(np.eye(len(full)), scale)
     lift = sparse.csr_array(basis)  # mostly a permutation
     matrix = full[kept] @ lift
     if not len(kept):

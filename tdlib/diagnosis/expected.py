@@ -12,6 +12,7 @@ from .._linalg import Array
 from .._tolerances import RESIDUAL
 from ..analysis.dynamics import quadratic
 from ..analysis.pieces import pieces
+from ..engine.runs import run
 from .advice import Advice, Plan, three_digits
 
 CONVERGED = 1e-9  # of the starting distance; runs still reach it through their own rounding
@@ -58,13 +59,23 @@ class Expected(Advice):
         if self.max_step_size == math.inf:
             return Plan(1.0, 0, 0.0)
         step_size = three_digits(self.max_step_size / 2)
-        steps, _, squares = dynamics.path(step_size, _inputs.MAX_COUNT, CONVERGED)
-        distances = np.sqrt(np.maximum.accumulate(squares[::-1])[::-1])
+        steps, distances = self._curve(step_size)
+        start, distances = distances[0], np.maximum.accumulate(distances[::-1])[::-1]
         # Stepping stalls where an update is smaller than the rounding of the weights.
         rounding = RESIDUAL * math.sqrt(quadratic(abs(dynamics.problem.C), abs(self.weights)))
-        goal = max(CONVERGED * math.sqrt(squares[0]), distances[steps <= _inputs.MAX_COUNT][-1])
+        goal = max(CONVERGED * start, distances[steps <= _inputs.MAX_COUNT][-1])
         enough = np.argmax(distances <= goal)
         return Plan(step_size, int(steps[enough]), max(goal, rounding) if enough else goal)
+
+    def _curve(self, step_size: float) -> tuple[Array, Array]:
+        """Step counts, and the distance after each."""
+        dynamics, most = self.dynamics, _inputs.MAX_COUNT
+        if dynamics.is_resolved:
+            steps, _, squares = dynamics.path(step_size, most, CONVERGED)
+            return steps, np.sqrt(squares)
+        steps = np.union1d(0, np.geomspace(1, most, 400).astype(int))
+        ran = run(dynamics.problem, dynamics.method, step_size, most, l2=dynamics.l2, record=steps)
+        return steps, dynamics.distance(ran.weights, self.weights)
 
     def _find_best(self) -> tuple[float, float]:
         eigenvalues = self.dynamics.modes.eigenvalues

@@ -125,9 +125,8 @@ class Report:
         """The step size below which the method converges; with samples, in mean square.
 
         That limit is exact on small problems. On large ones it is a certified bound: never too
-        high, and within 25% unless the report says otherwise. Where the slowest eigenvalue is lost
-        in rounding, it is the limit with L2 of that rounding's size.
-        For trajectories and GDS-TDM it is measured, to a factor of two.
+        high, and within 25% unless the report says otherwise. For trajectories, for GDS-TDM, and
+        with samples where rounding hides an eigenvalue, it is measured, to a factor of two.
         """
         return self._own.max_step_size
 
@@ -405,7 +404,7 @@ class Report:
         if batch_size is None or not 0 < self.expected.max_step_size < math.inf:
             return self.expected  # if it fails or never moves, so do samples of it
         draws = self.dynamics, batch_size, sampling
-        if sampling == "trajectory" or not self._noise:
+        if sampling == "trajectory" or not self.dynamics.is_resolved or not self._noise:
             return Measured(*draws, expected=self.expected)
         if self._noise.leaks:
             return Leaking(*draws, expected=self.expected)

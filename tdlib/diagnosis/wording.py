@@ -107,8 +107,11 @@ def lines(report: "Report") -> Iterator[Line]:
 def _about(report: "Report", advised: list[Advice]) -> Iterator[str]:
     start = report.expected.first_distance
     yield f'"Within" is the RMS gap from the fixed point\'s predictions; it starts at {start:.3g}.'
-    if short := [title(advice) for advice in advised if advice.stops_short]:
-        yield f"With {' or '.join(short)}, coming within {CLOSE:.0%} of that takes too long."
+    short = [advice for advice in advised if advice.stops_short]
+    if tried := [title(advice) for advice in short if advice.measured]:
+        yield f"With {' or '.join(tried)}, no trial came within {CLOSE:.0%} of that."
+    if slow := [title(advice) for advice in short if not advice.measured]:
+        yield f"With {' or '.join(slow)}, coming within {CLOSE:.0%} of that takes too long."
     first = advised[0]
     if first.stops_short and not first.steps:
         yield f"With {title(first)}, no run was found that ends closer than it starts."

@@ -20,11 +20,12 @@ from .._linalg import (
     dense,
     independent_columns,
     least_norm,
+    null_vectors,
     project,
     scale_rows,
     unit_scale,
 )
-from .._tolerances import HALF_DIGITS
+from .._tolerances import HALF_DIGITS, SOLVED_ZERO
 from .rows import Rows
 
 Parts: TypeAlias = Iterator[tuple[Matrix, Array]]
@@ -73,6 +74,9 @@ class Residual:
         scale = unit_scale(second.diagonal())
         kept, R = independent_columns(second / np.outer(scale, scale))
         if not len(kept) or R[-1, kept[-1]] ** 2 < HALF_DIGITS:
+            return None
+        nulls = null_vectors(kept, R, scale)
+        if nulls.size and any(abs(X @ nulls).max() > SOLVED_ZERO for X, _ in self.parts()):
             return None
         best[kept] = linalg.cho_solve((R[:, kept], False), (target / scale)[kept])
         return best / scale
