@@ -40,6 +40,14 @@ def layer(rows: int, features: int) -> Buffer:
     return units[:-1], np.cos(states[1:, 0]), units[1:]
 
 
+def dependent(rows: int, features: int) -> Buffer:
+    """A layer in which one unit is the sum of two others. Tiles and softmax are dependent too."""
+    now, rewards, then = layer(rows, features)
+    for table in (now, then):
+        table[:, -1] = table[:, 0] + table[:, 1]
+    return now, rewards, then
+
+
 def growing(rows: int, features: int) -> Buffer:
     """One feature doubles at each step, so TD diverges and the report looks for cures."""
     now, rewards, then = gaussian(rows, features)
@@ -69,10 +77,11 @@ def replay(name: str, buffer: Buffer, repeats: int) -> list[str]:
 
 
 def buffers() -> None:
+    kinds = {"Gaussian": gaussian, "network": layer, "dependent": dependent, "diverging": growing}
     rows = [
         replay(name, make(*shape), repeats)
         for shape, repeats in [((10**6, 100), 7), ((20_000, 2000), 3)]
-        for name, make in [("Gaussian", gaussian), ("network", layer), ("diverging", growing)]
+        for name, make in kinds.items()
     ]
     header = ["Rows × features", "Report", "Verdict over bare", "Report over bare"]
     print_table([*header, "Added memory over the input's"], rows)

@@ -74,8 +74,9 @@ def _refuse_first(name: str, array: Matrix, is_bad: Any, expected: str) -> None:
 
 
 def require_finite(name: str, array: Matrix) -> Matrix:
+    flat = array.data if sparse.issparse(array) else array.ravel("K")
     with np.errstate(all="ignore"):
-        suspect = not np.isfinite(array.sum())  # one pass, and no mask as large as the input
+        suspect = not np.isfinite(flat @ flat)  # one pass, and no mask as large as the input
     if suspect:
         _refuse_first(name, array, lambda x: ~np.isfinite(x), "a finite number")
     return array

@@ -56,11 +56,20 @@ class Equations:
         if not suspect.any():
             return 0
         suspects = vectors[:, suspect] / scale[:, None]
-        parts = ([self._blend(phi, delta) @ suspects] for phi, delta, _ in self.source.weighted())
-        sizes = np.linalg.svd(compress(parts), compute_uv=False)
+        sizes = np.linalg.svd(compress(self._along(suspects)), compute_uv=False)
         # The suspects lean towards the next eigenvector, by rounding over the gap.
         allowed = ROUNDING * len(scale) / np.sqrt(values[~suspect].min(initial=1.0))
         return len(suspects.T) - int(np.count_nonzero(sizes > min(allowed, SOLVED_ZERO)))
+
+    def _along(self, directions: Array) -> Iterator[list[Array]]:
+        """Blocks of the weighted z times these few directions, without forming z."""
+        source, ahead = self.source, (1 - self.td_share) * self.source.gamma
+        roots = np.sqrt(source.mu * source.ratios)
+        for rows in _linalg.blocks(*source.features.shape):
+            z = source.features[rows] @ directions
+            if ahead:
+                z -= ahead * (source.next_features[rows] @ directions)
+            yield [roots[rows, None] * z]
 
     def _solve_means(self) -> Array | None:
         """Tile codes are dependent, but exactly so, and well conditioned in what remains.

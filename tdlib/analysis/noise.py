@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from .. import spectrum
 from .._linalg import Array
@@ -57,8 +56,13 @@ class Noise:
         modes, scale = self.dynamics.modes, self.dynamics.scale
         if len(modes.kept) == len(scale):
             return False
-        outside = linalg.null_space((modes.basis / scale[:, None] * scale[modes.kept]).T)
-        outside = outside / scale[:, None]
+        # Each coordinate that is left out, less what the modes make it, stays put on average.
+        left_out = np.setdiff1d(range(len(scale)), modes.kept)
+        outside = np.eye(len(scale))[:, left_out]
+        outside[modes.kept] = -modes.basis[left_out].T
+        outside = np.linalg.qr(outside * scale[:, None])[0] / scale[:, None]
+        if not self.scatter.may_reach(outside):
+            return False
         moved = self.scatter.covariance(outside @ outside.T).diagonal()[:-1]
         return bool((moved / scale**2).max() > HALF_DIGITS * len(scale))
 

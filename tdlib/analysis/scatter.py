@@ -14,10 +14,10 @@ import numpy as np
 from scipy import sparse
 
 from .._linalg import Array, Matrix, dense, scale_rows
-from .._tolerances import SINGLE_PRECISION
+from .._tolerances import SINGLE_PRECISION, SOLVED_ZERO
 from ..methods import form
 from ..methods.linear import probe
-from .dynamics import Dynamics
+from .dynamics import Dynamics, quadratic
 
 _MOST_KEPT = 2**25  # numbers in all the Gₜ of a rule without a form
 _PANEL = 256  # columns, enough for a product to run at full speed
@@ -37,6 +37,10 @@ class Scatter(ABC):
     @abstractmethod
     def matrices(self) -> Iterator[tuple[Array, Array]]:
         """Blocks of transitions: their chances, and their Gₜ."""
+
+    def may_reach(self, directions: Array) -> bool:
+        """False if it is plain, with no pass over the rows, that no update has a part along any."""
+        return True
 
     @cached_property
     def possible(self) -> Array:
@@ -94,6 +98,15 @@ class _FromForm(Scatter):
                     total[i, j] += part
                     total[j, i] += part.T
         return total - self._mean.T @ W @ self._mean
+
+    def may_reach(self, directions: Array) -> bool:
+        pairs, reward, _ = self.coefficients
+        means = self.dynamics.seen.source.without_ratios.means
+        parts = np.vsplit(directions, self.dynamics.method.vectors)
+        return any(
+            quadratic(means.C if out == form.PHI else means.H, parts[i].T).max() > SOLVED_ZERO
+            for i, out in np.argwhere(pairs.any(axis=(0, 3, 4)) | reward.any(axis=0))
+        )
 
     def matrices(self) -> Iterator[tuple[Array, Array]]:
         d = len(self.centre)

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy import sparse
 
 from .. import _inputs
 from .._linalg import Array, Matrix, blocks, dense, frozen
@@ -249,7 +250,11 @@ class Problem:
         >>> tdlib.examples.baird().with_columns([0, 7])
         Problem(7 states, 2 features, gamma=0.99)
         """
-        now, then = self.features[:, columns], self.next_features[:, columns]
+        columns = np.arange(len(self.w0))[columns]
+        now, then = (  # indexing a dense table's columns is slow, and scatters its rows in memory
+            table[:, columns] if sparse.issparse(table) else table.take(columns, axis=1)
+            for table in (self.features, self.next_features)
+        )
         return Problem.of(replace(self.source, features=now, next_features=then), self.w0[columns])
 
     @cached_property
