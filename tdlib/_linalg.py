@@ -31,7 +31,7 @@ def frozen(matrix: Matrix) -> Matrix:
 
 def blocks(rows: int, columns: int) -> Iterator[slice]:
     """Blocks that fit the cache, yet are tall enough to repay an m-by-m result."""
-    height = max(2**17 // columns, 2 * columns)
+    height = max(2**17 // columns, columns)
     return (slice(first, first + height) for first in range(0, rows, height))
 
 

@@ -77,28 +77,29 @@ class Passes:
         growth, shifts, terms = [1.0], [], [now.noise]
         while True:
             image = now.image(batch_size)
-            high = float(linalg.eigvalsh(image, now.Y)[-1])
-            radius = min(radius, high)
-            for aim in sorted({NEAR, goal}):
-                low = aim * radius
-                if aim > share and (low <= least or _exceeds(low, batch_size, now, before)):
-                    share = aim
-            if share >= goal or len(terms) >= most:
-                break
+            gain = _size(image, self._scale) / _size(now.Y, self._scale)
+            # The metric seldom bounds the radius well, and seeing so is far quicker than the bound.
+            if before or is_definite(2 * max(gain, least) * now.Y - image):
+                radius = min(radius, float(linalg.eigvalsh(image, now.Y)[-1]))
+                for aim in sorted({NEAR, goal}):
+                    low = aim * radius
+                    if aim > share and (low <= least or _exceeds(low, batch_size, now, before)):
+                        share = aim
+                if share >= goal or len(terms) >= most:
+                    break
             # GTD's noise goes from w to h and back, so T has an eigenvalue near minus its radius.
             # A shift by the mean growth of two passes removes that part.
             shift = 0.0
             if before and len(terms) >= _PLAIN and len(terms) % 2:
-                gain = _size(image, self._scale) / _size(before.done.Y, self._scale)
-                shift = np.sqrt(before.growth * gain)
-            Y = raised((image + shift * now.Y) / high, self._scale)
+                shift = np.sqrt(growth[-1] * gain)
+            Y = raised((image + shift * now.Y) / gain, self._scale)
             W = self._solve(Y)
             # L⁻¹S has T's radius too, and this bound on it is known before the next pass.
-            if is_definite(high * W - (goal * radius + shift) * now.W):
+            if radius < np.inf and is_definite(gain * W - (goal * radius + shift) * now.W):
                 share = goal
                 break
-            before, now = _Before(now, shift, high), self._pass(Y, W)
-            growth.append(high)
+            before, now = _Before(now, shift, gain), self._pass(Y, W)
+            growth.append(gain)
             shifts.append(shift)
             terms.append(now.noise)
         noise = np.array(terms) / batch_size
@@ -106,19 +107,17 @@ class Passes:
 
     def _pass(self, Y: Array, W: Array) -> _Pass:
         dynamics = self.scatter.dynamics
-        M, kept, full = (
-            dynamics.modes.matrix,
-            dynamics.modes.kept,
-            np.zeros_like(dynamics.system[0]),
-        )
+        (matrix, _), kept = dynamics.system, dynamics.modes.kept
+        full = np.zeros_like(matrix)
         full[np.ix_(kept, kept)] = W
         if self.by_tensor:
-            covariance = np.tensordot(full, self.scatter.tensor)
+            mean, covariance = matrix.T @ full @ matrix, np.tensordot(full, self.scatter.tensor)
         else:
-            covariance = self.scatter.covariance(full)
+            mean, covariance = self.scatter.moments(full)
+        mean = dynamics.basis.T @ mean @ dynamics.basis
         covariance = dynamics.lift.T @ covariance @ dynamics.lift
         noise = quadratic(covariance, np.column_stack([self.points, np.ones(len(self.points))]))
-        return _Pass(Y, W, M.T @ W @ M, covariance[:-1, :-1], noise)
+        return _Pass(Y, W, mean, covariance[:-1, :-1], noise)
 
     @cached_property
     def _first(self) -> _Pass:

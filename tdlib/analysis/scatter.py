@@ -38,6 +38,11 @@ class Scatter(ABC):
     def matrices(self) -> Iterator[tuple[Array, Array]]:
         """Blocks of transitions: their chances, and their Gₜ."""
 
+    def moments(self, W: Array) -> tuple[Array, Array]:
+        """MᵀWM, where M is the expected update's matrix with its decay, and the covariance."""
+        matrix, _ = self.dynamics.system
+        return matrix.T @ W @ matrix, self.covariance(W)
+
     def may_reach(self, directions: Array) -> bool:
         """False if it is plain, with no pass over the rows, that no update has a part along any."""
         return True
@@ -78,10 +83,19 @@ class _FromForm(Scatter):
     coefficients: form.Form
 
     def covariance(self, W: Array) -> Array:
+        return self._mean_square(W) - self._mean.T @ W @ self._mean
+
+    def moments(self, W: Array) -> tuple[Array, Array]:
+        if self.dynamics.l2 or self.coefficients.own.any():
+            return super().moments(W)
+        steady = self._mean.T @ W @ self._mean  # without decay, one product serves both
+        return steady[:-1, :-1], self._mean_square(W) - steady
+
+    def _mean_square(self, W: Array) -> Array:
         d, m = len(W), len(self.dynamics.problem.w0)
         total = np.zeros((d + 1, d + 1))
         is_sparse = sparse.issparse(self.dynamics.problem.features)
-        height = 2**15 if is_sparse else max(2**17 // m, 2 * m)  # fits the cache, or repays m-by-m
+        height = 2**15 if is_sparse else max(2**17 // m, m)  # fits the cache, or repays m-by-m
         for chance, sizes, outs, ins in self._blocks(height):
             inner = np.zeros((len(outs), len(outs), len(chance)))
             for a, b in combinations_with_replacement(range(len(outs)), 2):
@@ -97,7 +111,7 @@ class _FromForm(Scatter):
                     part = dense(left.T @ scale_rows(weights[a, b], right))
                     total[i, j] += part
                     total[j, i] += part.T
-        return total - self._mean.T @ W @ self._mean
+        return total
 
     def may_reach(self, directions: Array) -> bool:
         pairs, reward, _ = self.coefficients
