@@ -78,8 +78,8 @@ class Passes:
         while True:
             image = now.image(batch_size)
             gain = _size(image, self._scale) / _size(now.Y, self._scale)
-            # The metric seldom bounds the radius well, and seeing so is far quicker than the bound.
-            if before or is_definite(2 * max(gain, least) * now.Y - image):
+            # The first two bounds are often far off, and seeing so is quicker than finding them.
+            if len(terms) > 2 or is_definite(max(gain, least) / NEAR * now.Y - image):
                 radius = min(radius, float(linalg.eigvalsh(image, now.Y)[-1]))
                 for aim in sorted({NEAR, goal}):
                     low = aim * radius
