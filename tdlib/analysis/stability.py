@@ -81,10 +81,9 @@ def modes(problem: Problem, method: Method, l2: float = 0.0) -> Modes:
         verdict = "marginal"
     if verdict == "converges":  # proved, so a real part at or below zero is rounding
         eigenvalues = eigenvalues + np.where(eigenvalues.real > 0, 0, noise - eigenvalues.real)
-    blurred = (error > np.maximum(noise, SINGLE_PRECISION * abs(eigenvalues)))[
-        eigenvalues.imag != 0
-    ]
-    return Modes(verdict, matrix, basis, kept, eigenvalues, lift @ vectors, noise, blurred.any())
+    defective = error > np.maximum(noise, SINGLE_PRECISION * abs(eigenvalues))
+    blurred = bool(eigenvalues[defective].imag.any())
+    return Modes(verdict, matrix, basis, kept, eigenvalues, lift @ vectors, noise, blurred)
 
 
 def _moving_directions(balanced: Array, nullity: int, tolerance: float) -> Array:

@@ -345,7 +345,7 @@ class Report:
         """What else to try, and how it would end, if the method fails or is vacuous.
 
         Beyond 500 features, printing the report tries only L2 and the sampling weights. This tries
-        every kind, which can take fifty times as long as the verdict.
+        every kind, which takes tens of times as long as the verdict.
         """
         with self.dynamics.working("Cures"):
             return cures.search(self)
