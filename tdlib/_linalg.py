@@ -29,9 +29,13 @@ def frozen(matrix: Matrix) -> Matrix:
     return matrix
 
 
+def block_height(columns: int) -> int:
+    """Rows that fit the cache, yet are enough to repay an m-by-m result."""
+    return max(2**17 // columns, columns)
+
+
 def blocks(rows: int, columns: int) -> Iterator[slice]:
-    """Blocks that fit the cache, yet are tall enough to repay an m-by-m result."""
-    height = max(2**17 // columns, columns)
+    height = block_height(columns)
     return (slice(first, first + height) for first in range(0, rows, height))
 
 

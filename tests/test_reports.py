@@ -137,18 +137,19 @@ def test_a_large_report_prints_the_quick_cures_and_tries_the_rest_on_request(mon
     report = diagnose(examples.baird_with_actions())
     assert "Cure: L2" in words(report) and "ask for `report.cures`" in words(report)
     assert "Cure: traces" not in words(report) and "None is" not in words(report)
-    assert [cure.advice for cure in report.cures] == every
+    printed = report.quick_cures[0]
+    assert [cure.advice for cure in report.cures] == every and report.cures[0] is printed
 
 
-@pytest.mark.parametrize("gap", [1, 0, 1e-5, 1e-8])
-def test_the_best_error_of_many_rows(monkeypatch, gap):
+@pytest.mark.parametrize(("gap", "rounding"), [(1, 1e-8), (0, 1e-8), (1e-5, 1e-8), (1e-8, 1e-5)])
+def test_the_best_error_of_many_rows(monkeypatch, gap, rounding):
     rng = np.random.default_rng(0)
     seen, values = rng.normal(size=(200, 5)), rng.normal(size=200)
     seen[:, -1] = seen[:, 0] + gap * values
     weights = np.linalg.lstsq(seen, values)[0]
     monkeypatch.setattr("tdlib.problem.measures.QUICK_QR", 0)
     report = diagnose(Problem.from_transitions(seen, values, seen, 0.5, values=values))
-    assert report.best_error == pytest.approx(np.linalg.norm(seen @ weights - values), abs=1e-5)
+    assert report.best_error == pytest.approx(np.linalg.norm(seen @ weights - values), abs=rounding)
 
 
 @pytest.mark.parametrize("method", ["td", "tdc", "vtrace", "gds_tdm"])

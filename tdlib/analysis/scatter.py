@@ -13,7 +13,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy import sparse
 
-from .._linalg import Array, Matrix, dense, scale_rows
+from .._linalg import Array, Matrix, block_height, dense, scale_rows
 from .._tolerances import SINGLE_PRECISION, SOLVED_ZERO
 from ..methods import form
 from ..methods.linear import probe
@@ -95,7 +95,7 @@ class _FromForm(Scatter):
         d, m = len(W), len(self.dynamics.problem.w0)
         total = np.zeros((d + 1, d + 1))
         is_sparse = sparse.issparse(self.dynamics.problem.features)
-        height = 2**15 if is_sparse else max(2**17 // m, m)  # fits the cache, or repays m-by-m
+        height = 2**15 if is_sparse else block_height(m)
         for chance, sizes, outs, ins in self._blocks(height):
             inner = np.zeros((len(outs), len(outs), len(chance)))
             for a, b in combinations_with_replacement(range(len(outs)), 2):

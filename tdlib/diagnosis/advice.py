@@ -94,7 +94,7 @@ class Advice(ABC):
         """
         return self.dynamics.rest[: len(self.dynamics.problem.w0)]
 
-    @property
+    @cached_property
     def first_distance(self) -> float:
         """The distance at the start."""
         return float(self.dynamics.distance(self.dynamics.problem.w0, self.weights))

@@ -53,14 +53,19 @@ class Cure:
     report: "Report | None" = None
 
 
-def search(failed: "Report", quick: bool = False) -> tuple[Cure, ...]:
-    """A quick search keeps to the kinds that cost about as much as the verdict."""
+def search_quickly(failed: "Report") -> tuple[Cure, ...]:
+    """The kinds that cost about as much as the verdict."""
+    if is_sound(failed) or failed.method != TD:
+        return ()
+    return _weight_decay(failed), _reweighting(failed)
+
+
+def search_further(failed: "Report") -> tuple[Cure, ...]:
     if is_sound(failed):
         return ()
-    kinds = [_weight_decay, _reweighting] if failed.method == TD else []
-    if not quick:
-        kinds += [_traces, _target, _other_method] if failed.method == TD else [_other_method]
-    return tuple(find(failed) for find in kinds)
+    if failed.method != TD:
+        return (_other_method(failed),)
+    return _traces(failed), _target(failed), _other_method(failed)
 
 
 def is_sound(report: "Report") -> bool:

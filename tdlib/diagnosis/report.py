@@ -341,6 +341,11 @@ class Report:
         return self.zero_error > 0 and self.value_error >= self.zero_error * (1 - 10 * RESIDUAL)
 
     @cached_property
+    def quick_cures(self) -> tuple["cures.Cure", ...]:
+        """:meta private:"""
+        return cures.search_quickly(self)
+
+    @cached_property
     def cures(self) -> tuple["cures.Cure", ...]:
         """What else to try, and how it would end, if the method fails or is vacuous.
 
@@ -348,7 +353,7 @@ class Report:
         every kind, which takes tens of times as long as the verdict.
         """
         with self.dynamics.working("Cures"):
-            return cures.search(self)
+            return self.quick_cures + cures.search_further(self)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the eigenvalues, and the stable and advised step sizes, on a pair of axes.

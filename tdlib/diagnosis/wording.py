@@ -236,7 +236,7 @@ def _speed(report: "Report") -> str:
 
 def _cures(report: "Report") -> Iterator[Line]:
     quick = cures.is_large(report)
-    tried = cures.search(report, quick) if quick else report.cures
+    tried = report.quick_cures if quick else report.cures
     yield from ((_CURES[cure.kind], cure.advice) for cure in tried if cure.report)
     if failed := [cure.advice for cure in tried if not cure.report]:
         yield "No cure", " ".join(failed)
