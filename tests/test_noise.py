@@ -64,6 +64,14 @@ def test_known_limits(problem, method, at_32, at_1):
     assert_allclose(limits, [at_32, at_1], rtol=1e-5)
 
 
+@given(seeds, st.sampled_from([1, 32]))
+def test_a_chain_in_turned_features(seed, batch_size):
+    chain, turn = examples.chain(10), linalg.qr(np.random.default_rng(seed).normal(size=(10, 10)))
+    turned = Problem(chain.P, chain.rewards, chain.features @ turn[0], 1, chain.mu, chain.terminal)
+    true, found = (diagnose(x, batch_size=batch_size).max_step_size for x in (chain, turned))
+    assert found == pytest.approx(true, rel=1e-9)
+
+
 def blocks_in_a_row(count):
     """Equal pairs of features, each of which bootstraps from itself and from the next pair."""
     now, own, ahead = np.random.default_rng(1).normal(size=(3, 3, 2))
