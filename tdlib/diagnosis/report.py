@@ -349,8 +349,8 @@ class Report:
     def cures(self) -> tuple["cures.Cure", ...]:
         """What else to try, and how it would end, if the method fails or is vacuous.
 
-        Beyond 500 features, printing the report tries only L2 and the sampling weights. This tries
-        every kind, which takes tens of times as long as the verdict.
+        Beyond 500 features, printing the report tries only L2. This also tries traces, a target
+        network and other methods, which takes tens of times as long as the verdict.
         """
         with self.dynamics.working("Cures"):
             return self.quick_cures + cures.search_further(self)
