@@ -1,6 +1,7 @@
 """Linear algebra on tall matrices, a block of rows at a time, and on singular ones."""
 
 from collections.abc import Callable, Iterable, Iterator
+from multiprocessing.pool import ThreadPool
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,7 +9,6 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from ._limits import HALF_DIGITS, LARGE, ROUNDING
-from ._progress import interruptible
 
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a NumPy array or a SciPy sparse array
@@ -41,10 +41,11 @@ def row_blocks(matrix: Matrix) -> Iterator[slice]:
 
 
 def decompose(routine: Callable[[Array], Any], matrix: Matrix) -> Any:
-    """What one of NumPy's routines returns. Ctrl-C does not have to wait for it."""
-    if min(matrix.shape) > LARGE:
-        return interruptible(routine, dense(matrix))
-    return routine(dense(matrix))
+    """What one of NumPy's routines returns. Ctrl-C can leave a thread behind, but not LAPACK."""
+    if min(matrix.shape) <= LARGE:
+        return routine(dense(matrix))
+    with ThreadPool(1) as pool:
+        return pool.apply(routine, [dense(matrix)])
 
 
 def scale_rows(weights: Array, matrix: Matrix) -> Matrix:
@@ -74,7 +75,9 @@ def add_diagonal(matrix: Matrix, diagonal: Array) -> Matrix:
 def quadratic(matrix: Matrix, vectors: Array) -> Array:
     """vᵀ·matrix·v for vectors of shape (..., m), where only rounding could make it negative."""
     flat = vectors.reshape(-1, vectors.shape[-1])
-    return np.einsum("ij,ij->i", flat @ matrix, flat).clip(0).reshape(vectors.shape[:-1])[()]
+    groups = np.array_split(flat, 1 + flat.size // 2**18)  # that fit the cache
+    squares = np.concatenate([np.einsum("ij,ij->i", group @ matrix, group) for group in groups])
+    return squares.clip(0).reshape(vectors.shape[:-1])[()]
 
 
 def highest_from_here(curves: Array) -> Array:
@@ -93,16 +96,22 @@ def powers_applied(matrix: Array, vector: Array, counts: Array) -> Array:
     return results.reshape(*counts.shape, -1)
 
 
-def is_definite(symmetric: Array) -> bool:
-    """Whether the matrix is positive definite, by trying a Cholesky factorization."""
-    return not linalg.lapack.dpotrf(symmetric.T, clean=False)[1]
+def _for_lapack(matrix: Matrix) -> Array:
+    """A dense copy that LAPACK can overwrite. Any further copy costs a third of a factorization."""
+    return matrix.toarray("F") if sparse.issparse(matrix) else np.array(matrix, float, order="F")
 
 
-def gram(matrix: Matrix, weights: Array) -> Array:
-    """Xᵀ diag(weights) X."""
+def cholesky(symmetric: Matrix) -> Array | None:
+    """The upper Cholesky factor, or None if the matrix is not positive definite."""
+    factor, failed = linalg.lapack.dpotrf(_for_lapack(symmetric.T), overwrite_a=True)
+    return None if failed else factor
+
+
+def gram(matrix: Matrix, weights: Array) -> Matrix:
+    """Xᵀ diag(weights) X, which is sparse if X is."""
     roots = np.sqrt(weights)
     parts = (scale_rows(roots[rows], matrix[rows]) for rows in row_blocks(matrix))
-    return np.asarray(sum(dense(part.T @ part) for part in parts))
+    return sum(part.T @ part for part in parts)
 
 
 def compress(parts: Iterable[Iterable[Matrix]]) -> Array:
@@ -157,12 +166,12 @@ def least_norm(matrix: Array, target: Array, scale: Array, rounding: float = ROU
 
 def shortest(solution: Array, free: Array) -> Array:
     """The shortest vector that differs from `solution` by a combination of the `free` columns."""
-    return solution - free @ np.linalg.lstsq(free, solution, rcond=0)[0]
+    return solution - free @ linalg.lstsq(free, solution, cond=0, check_finite=False)[0]
 
 
 def solve_if_regular(matrix: Matrix, target: Array) -> Array | None:
     """The solution, or None if it might lose half its digits. The entries are of size 1 or less."""
-    factors, swaps, _ = linalg.lapack.dgetrf(dense(matrix))
+    factors, swaps, _ = linalg.lapack.dgetrf(_for_lapack(matrix), overwrite_a=True)
     least_gain = linalg.lapack.dgecon(factors, 1.0)[0]  # an estimate of 1/‖M⁻¹‖₁
     regular = least_gain > HALF_DIGITS * max(abs(matrix).sum(axis=0).max(), 1)
     return linalg.lu_solve((factors, swaps), target, check_finite=False) if regular else None
@@ -174,10 +183,9 @@ def dependent_columns(second: Matrix) -> tuple[Array, Array, float]:
     Returns the columns that span X, unit vectors along which X seems to vanish, and how far the
     last of those columns is from the others.
     """
-    second = dense(second)
-    factor, order, rank, _ = linalg.lapack.dpstrf(second.T, tol=ROUNDING * len(second))
-    kept, implied = order[:rank] - 1, order[rank:] - 1
-    nulls = np.zeros((len(second), len(implied)))
-    nulls[implied, np.arange(len(implied))] = 1
-    nulls[kept] = -linalg.solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
-    return kept, nulls / np.linalg.norm(nulls, axis=0), factor.diagonal()[:rank].min(initial=1.0)
+    m, copy = second.shape[0], _for_lapack(second.T)
+    factor, order, rank, _ = linalg.lapack.dpstrf(copy, tol=ROUNDING * m, overwrite_a=True)
+    factor[rank:, rank:] = np.eye(m - rank)
+    nulls = linalg.solve_triangular(factor, np.eye(m, m - rank, -rank), check_finite=False)
+    nulls = nulls[np.argsort(order)] / np.linalg.norm(nulls, axis=0)
+    return order[:rank] - 1, nulls, factor.diagonal().min(initial=1.0)

@@ -1,9 +1,8 @@
-"""Long work shows its progress, and stops on Ctrl-C."""
+"""Long work shows its progress."""
 
 import os
 import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -25,7 +24,8 @@ def progress(task: str, total: float | None = None) -> Iterator[Meter]:
 
     With a `total`, the work adds to the meter's `done`. The display leaves nothing behind.
     """
-    meter, in_notebook = Meter(), "ipykernel.zmqshell" in sys.modules and _has_kernel()
+    meter, has_kernel = Meter(), "ipykernel.zmqshell" in sys.modules
+    in_notebook = has_kernel and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
     watched = in_notebook or (sys.stderr and sys.stderr.isatty())
     if not watched or _IS_SHOWN.get() or os.environ.get("TQDM_DISABLE"):
         yield meter
@@ -39,11 +39,6 @@ def progress(task: str, total: float | None = None) -> Iterator[Meter]:
         finished.set()
         _IS_SHOWN.reset(token)
         display.join()
-
-
-def _has_kernel() -> bool:
-    """Whether this process is a notebook's kernel."""
-    return hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 def _show(task: str, total: float | None, meter: Meter, finished: Event, notebook: bool) -> None:
@@ -70,17 +65,3 @@ class _NotebookLine:
 
     def write(self, text: str) -> None:
         self.line.update({"text/plain": text.strip()} if text.strip() else {}, raw=True)
-
-
-def interruptible(function: Callable[..., Any], *arguments: Any) -> Any:
-    """The function's result, from another thread, since Python cannot interrupt LAPACK."""
-    result: Future = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(function(*arguments))
-        except Exception as error:
-            result.set_exception(error)
-
-    Thread(target=work, daemon=True).start()
-    return result.result()

@@ -13,7 +13,8 @@ import numpy as np
 
 from ._data import inputs
 from ._data.buffer import Buffer
-from ._limits import NoTrajectories
+from ._data.rows import traces_when_drawn
+from ._limits import HALF_DIGITS, NoTrajectories
 from ._linalg import Array, dense
 from .problem import Problem, Transition
 
@@ -104,7 +105,7 @@ class Method:
             raise ValueError("decay and emphatic: only a `rule` on one transition sees a trace")
         object.__setattr__(self, "label", self.label or self.name)
         if not given:
-            implied = Implied(self.rule, self.vectors, self.decay, self.parts)
+            implied = Implied(self.rule, self.vectors, self.decay, self.emphatic, self.parts)
             object.__setattr__(self, "update", implied)
 
     @property
@@ -135,20 +136,31 @@ class Implied:
     rule: Any
     vectors: int
     decay: float | None
+    emphatic: bool
     parts: tuple[Method, Method] | None
 
     def __call__(self, data: Problem, states: Any) -> Array:
         states = np.asarray(states, dtype=float)
         if self.parts:
             return combine(*(part.directions(data, states) for part in self.parts))
-        if self.decay:
-            raise NoTrajectories(
-                "method: a rule with a trace has no mean over single transitions. Run it with "
-                "sampling='trajectory'; or declare it linear, and write it with arithmetic and @ "
-                "alone, without float(), np.outer or indexing"
-            )
+        mean = self._mean(data, states)
+        if self.decay and data.has_model:  # which knows each state's mean trace, and no more
+            without, stretched = (self._mean(data, states, factor) for factor in (0, 1e3))
+            misfit = abs((stretched - without) / 1e3 - (mean - without)).max(axis=-1)
+            if (misfit > HALF_DIGITS * (abs(mean) + abs(without)).max(axis=-1)).any():
+                raise NoTrajectories(
+                    "method: its rule is not linear in the trace, so its expected update is "
+                    "unknown; run it with sampling='trajectory'"
+                )
+        return mean
+
+    def _mean(self, data: Problem, states: Array, factor: float = 1) -> Array:
+        """The rule's mean over the transitions, with their traces multiplied by the factor."""
         total = np.zeros(states.shape)
+        traces = self.decay and traces_when_drawn(data.source, self.decay, self.emphatic)
         for probability, t in data.transitions():
+            if traces:
+                t = t._replace(z=factor * t.rho * next(traces), lam=self.decay or 0.0)
             total += probability * apply_rule(self.rule, self.vectors, t, states)
         return total
 
@@ -236,7 +248,7 @@ def averaged(problem: Problem) -> Problem:
             "they need the transition matrix P"
         )
     rows = problem.features, problem.rewards, problem.next_features, problem.gamma, problem.mu
-    return Problem.of(Buffer(*rows, problem.source.ratios, None, None), problem.w0)
+    return Problem.of(Buffer(*rows, problem.source.ratios), problem.w0)
 
 
 # The gradient-TD family. A second vector h learns what the gradient needs from a second sample.

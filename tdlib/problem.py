@@ -359,7 +359,7 @@ class Problem:
     @cached_property
     def C(self) -> Array:
         """The features' second moment, the mean of φφᵀ, shape (m, m)."""
-        return frozen(dense(self.source.without_ratios.means.C))
+        return frozen(dense(self.source.C))
 
     @cached_property
     def H(self) -> Array:

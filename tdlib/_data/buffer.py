@@ -10,7 +10,7 @@ from scipy import sparse
 
 from .._limits import INPUT_ROUNDING, NoTrajectories
 from .._linalg import Array, blocks, dense, scale_rows
-from .rows import Rows, Table, TracedBlock, Walk
+from .rows import Rows, Table, Walk
 
 # One observation, stored twice, may have been rounded twice in the coarsest type.
 _SAME_FEATURES = 2 * max(INPUT_ROUNDING.values())
@@ -18,8 +18,8 @@ _SAME_FEATURES = 2 * max(INPUT_ROUNDING.values())
 
 @dataclass(frozen=True, eq=False)
 class Buffer(Rows):
-    first: Array | None  # where episodes begin, if the rows are in the order of play
-    values: Array | None
+    first: Array | None = None  # where episodes begin, if the rows are in the order of play
+    values: Array | None = None
 
     P: ClassVar[None] = None
     terminal: ClassVar[tuple[int, ...]] = ()
@@ -65,28 +65,26 @@ class Buffer(Rows):
         choices = sparse.vstack([sparse.eye_array(n, format="csr"), openings], format="csr")
         return Walk(choices, np.where(np.roll(self.begins, -1), n, np.arange(n) + 1))
 
-    def _emphases(self, lam: float) -> Array:
-        """Each row's emphasis λ + (1 − λ)F, where F is the follow-on trace."""
-        kept = np.where(self.begins, 0, self.gamma * np.roll(self.ratios, 1))
-        follow_on = [0.0]
-        for share in kept.tolist():
-            follow_on.append(share * follow_on[-1] + 1)
-        return lam + (1 - lam) * np.array(follow_on[1:])
+    @property
+    def _carried(self) -> Array:
+        """The factor γρ by which each row inherits the last one's traces."""
+        return np.where(self.begins, 0, self.gamma * np.roll(self.ratios, 1))
 
     def emphasis(self, lam: float) -> Array:
-        return self.mu * self._emphases(lam)
+        follow_on = [0.0]
+        for share in self._carried.tolist():
+            follow_on.append(share * follow_on[-1] + 1)
+        return self.mu * (lam + (1 - lam) * np.array(follow_on[1:]))
 
-    def traced(self, lam: float, emphatic: bool) -> Iterator[TracedBlock]:
-        kept = np.where(self.begins, 0, self.ratios * self.gamma * lam)
-        added = self.ratios * (self._emphases(lam) if emphatic else 1)
-        z, root = np.zeros(self.features.shape[1]), np.sqrt(self.mu[0])
+    def traces(self, lam: float, emphatic: bool) -> Iterator[tuple[slice, Array, Array]]:
+        kept, last = lam * self._carried, 0.0
+        added = (self.emphasis(lam) if emphatic else self.mu) / self.mu
         for rows in blocks(*self.features.shape):
             traces = dense(scale_rows(added[rows], self.features[rows]))
             for row, share in enumerate(kept[rows]):
-                traces[row] += share * z
-                z = traces[row]
-            phi, delta = self.features[rows], self.differences(rows)
-            yield root * traces, root * phi, root * delta, root * self.rewards[rows]
+                traces[row] += share * last
+                last = traces[row]
+            yield rows, traces, self.mu[rows] * self.ratios[rows]
 
 
 def take(source: Rows, index: Array | slice, shares: Array | None = None) -> Buffer:
@@ -100,7 +98,7 @@ def take(source: Rows, index: Array | slice, shares: Array | None = None) -> Buf
     rewards, ratios = table.rewards[index], table.ratios[index]
     mu = np.full(len(rewards), 1 / len(rewards)) if shares is None else shares
     gamma = source.gamma[index] if np.ndim(source.gamma) else source.gamma
-    return Buffer(table.now[origin], rewards, table.then[successor], gamma, mu, ratios, None, None)
+    return Buffer(table.now[origin], rewards, table.then[successor], gamma, mu, ratios)
 
 
 def batches(source: Rows, width: int) -> Iterator[Buffer]:

@@ -16,9 +16,10 @@ from .._limits import BUDGET, LARGE, ROUNDING
 from .._linalg import (
     Array,
     Matrix,
+    add_diagonal,
     balance,
+    cholesky,
     compress,
-    dense,
     project,
     row_blocks,
     scale_rows,
@@ -83,7 +84,7 @@ def value_errors(source: Rows, values: Array, weights: Array) -> Residual:
 
 def projected_errors(source: Rows) -> Residual:
     """√((b − Aw)ᵀC⁺(b − Aw)), the part of the Bellman residual that the features can see."""
-    (rows, m), (A, b, *_), C = source.features.shape, source.means, source.without_ratios.means.C
+    (rows, m), (A, b, *_), C = source.features.shape, source.means, source.C
     scale = unit_scale(C.diagonal())
     if rows * m**2 < BUDGET / 10:
         roots = np.sqrt(source.mu)
@@ -93,10 +94,8 @@ def projected_errors(source: Rows) -> Residual:
         return Residual(lambda: iter([(seen[:, :-1], seen[:, -1])]), seen[:, :-1])
 
     # The residual lies in C's range, so C plus its rounding can stand in for the pseudoinverse.
-    second = dense(balance(C, scale))
-    np.fill_diagonal(second, 1 + ROUNDING * m)
-    root = linalg.cholesky(second.T, lower=True, overwrite_a=True, check_finite=False)
-    whiten = partial(linalg.solve_triangular, root, lower=True, check_finite=False)
+    root = cholesky(add_diagonal(balance(C, scale), (C.diagonal() == 0) + ROUNDING * m))
+    whiten = partial(linalg.solve_triangular, root, trans="T", check_finite=False)
     A, y = scale_rows(1 / scale, A), whiten(b / scale)
     X = LinearOperator((m, m), lambda w: whiten(A @ w), matmat=lambda w: whiten(A @ w), dtype=float)
     X = X if m > LARGE else X @ np.eye(m)

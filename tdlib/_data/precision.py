@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from .._limits import RESIDUAL
-from .._linalg import Array, Matrix, blocks, dense, gram
+from .._linalg import Array, Matrix, balance, blocks, decompose, dense, gram, unit_scale
 from . import inputs
 
 _PLAINLY = 4  # times the rounding of a row; a larger departure from a dependence is real
@@ -78,10 +78,9 @@ def _null_space(tables: list[Matrix], used: Array, rounding: float) -> tuple[Arr
     """Directions in which the scaled columns vanish to within their rounding, and the scales."""
     rows, m = tables[0].shape
     shares = np.full(rows, 1 / (rows * len(tables)))
-    second = sum(gram(table[:, used] if len(used) < m else table, shares) for table in tables)
-    scale = np.sqrt(np.diagonal(second))
-    scale = np.where(scale > 0, scale, 1)
-    values, vectors = np.linalg.eigh(second / np.outer(scale, scale))
+    second: Matrix = sum(gram(x[:, used] if len(used) < m else x, shares) for x in tables)
+    scale = unit_scale(second.diagonal())
+    values, vectors = decompose(np.linalg.eigh, balance(second, scale))
     nulls = vectors[:, values < rounding**2]
     for table in tables:
         for some in blocks(rows, len(used)):

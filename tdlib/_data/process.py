@@ -11,7 +11,7 @@ from scipy import sparse
 from .._limits import SINGLE_PRECISION, NoTrajectories
 from .._linalg import Array, Matrix, dense, frozen, gram, scale_rows
 from . import chains
-from .rows import Rows, Table, TracedBlock, Walk
+from .rows import Rows, Table, Walk
 
 
 class Edges(NamedTuple):
@@ -78,7 +78,7 @@ class Process(Rows):
             return None
         total = np.zeros((m + 1, m + 1))
         arrivals = gram(self.features, branching @ self.P) - gram(self.next_features, branching)
-        total[:m, :m] = self.gamma**2 * arrivals
+        total[:m, :m] = self.gamma**2 * dense(arrivals)
         if edges := self.listed:
             deviation = edges.rewards - self.rewards[edges.origin]
             weighted = edges.probability * edges.ratios * deviation
@@ -108,17 +108,11 @@ class Process(Rows):
     def emphasis(self, lam: float) -> Array:
         return lam * self.mu + (1 - lam) * self._discounted_visits(self.mu, 1.0)
 
-    def traced(self, lam: float, emphatic: bool) -> Iterator[TracedBlock]:
+    def traces(self, lam: float, emphatic: bool) -> Iterator[tuple[slice, Array, Array]]:
         weights = self.emphasis(lam) if emphatic else self.mu
-        added = dense(scale_rows(weights, self.features))
-        traces = chains.resolvent(lam * self.discounted.T, added)
-        roots = np.sqrt(self._discounted_visits(weights, lam))
-        yield (
-            scale_rows(1 / np.where(roots > 0, roots, np.inf), traces),
-            scale_rows(roots, self.features),
-            scale_rows(roots, self.differences(slice(None))),
-            roots * self.rewards,
-        )
+        sums = chains.resolvent(lam * self.discounted.T, scale_rows(weights, self.features))
+        visits = self._discounted_visits(weights, lam)
+        yield slice(None), sums / np.where(visits > 0, visits, np.inf)[:, None], visits
 
     @cached_property
     def walk(self) -> Walk:

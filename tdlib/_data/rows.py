@@ -4,18 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
 
+from .. import _linalg
 from .._limits import ROUNDING, NoTrajectories
-from .._linalg import Array, Matrix, balance, decompose, frozen, row_blocks, scale_rows, unit_scale
+from .._linalg import Array, Matrix, frozen, row_blocks, scale_rows, unit_scale
 from .._progress import progress
 from . import inputs
-
-Block: TypeAlias = tuple[Matrix, Matrix, Array]  # some rows of φ, Δ and r
-TracedBlock: TypeAlias = tuple[Array, Matrix, Matrix, Array]  # of z, φ, Δ and r
 
 
 class Means(NamedTuple):
@@ -87,8 +85,8 @@ class Rows(ABC):
         """Emphatic TD's weight on each row: μ times the mean of λ + (1 − λ)F there."""
 
     @abstractmethod
-    def traced(self, lam: float, emphatic: bool) -> Iterator[TracedBlock]:
-        """The rows with their mean traces, scaled so that products add up to means."""
+    def traces(self, lam: float, emphatic: bool) -> Iterator[tuple[slice, Array, Array]]:
+        """Blocks of rows, each row's mean trace before its own ratio, and its weight in a mean."""
 
     @property
     def on_policy(self) -> bool:
@@ -138,8 +136,8 @@ class Rows(ABC):
         delta += self.features[rows]  # in place, since a second array costs as much as the sum
         return delta
 
-    def weighted(self) -> Iterator[Block]:
-        """The rows, scaled so that their products add up to means."""
+    def weighted(self) -> Iterator[tuple[Matrix, Matrix, Array]]:
+        """Blocks of φ, Δ and r, scaled so that their products add up to means."""
         roots = np.sqrt(self.mu * self.ratios)
         for rows in row_blocks(self.features):
             phi = scale_rows(roots[rows], self.features[rows])
@@ -172,6 +170,11 @@ class Rows(ABC):
         return means
 
     @cached_property
+    def C(self) -> Matrix:
+        """The mean of φφᵀ without the ratios."""
+        return self.means.C if self.on_policy else frozen(_linalg.gram(self.features, self.mu))
+
+    @cached_property
     def scale(self) -> Array:
         """Each feature's typical size, here or one step on: the yardstick for rounding."""
         if sparse.issparse(self.features) and self.covariance is None:  # spare a run the matrices
@@ -191,7 +194,7 @@ class Rows(ABC):
         if self.covariance is None:
             return np.zeros((0, self.features.shape[1] + 1)), ROUNDING
         scale = np.append(self.scale, unit_scale(self.covariance[-1, -1]))
-        values, vectors = decompose(np.linalg.eigh, balance(self.covariance, scale))
+        values, vectors = _linalg.decompose(np.linalg.eigh, _linalg.balance(self.covariance, scale))
         real = values > ROUNDING * len(scale) / 2
         roots = np.sqrt(values[real])
         return (vectors[:, real] * roots).T * scale, ROUNDING / roots.min(initial=1.0)
@@ -201,11 +204,22 @@ def trace_means(source: Rows, lam: float, emphatic: bool) -> tuple[Array, Array,
     """The means of zφᵀ, zΔᵀ and zr."""
     m = len(source.means.b)
     now, differences, rewards = np.zeros((m, m)), np.zeros((m, m)), np.zeros(m)
-    for z, phi, delta, reward in source.traced(lam, emphatic):
-        now += z.T @ phi
-        differences += z.T @ delta
-        rewards += reward @ z
+    for rows, traces, weights in source.traces(lam, emphatic):
+        z = scale_rows(weights, traces)
+        now += z.T @ source.features[rows]
+        differences += z.T @ source.differences(rows)
+        rewards += source.rewards[rows] @ z
     return now, differences, rewards
+
+
+def traces_when_drawn(source: Rows, lam: float, emphatic: bool) -> Iterator[Array]:
+    """The mean trace, before its own ratio, of each transition that can be drawn."""
+    _, traces, weights = map(list, zip(*source.traces(lam, emphatic), strict=True))
+    shares, drawn = np.concatenate(weights), source.mu * source.ratios
+    if shares[drawn == 0].any():
+        raise NoTrajectories("mu: the traces reach states that are never drawn")
+    z = scale_rows(shares / np.where(drawn > 0, drawn, 1), np.vstack(traces))
+    return (z[row] for row in source.table.origin[source.table.probability > 0])
 
 
 def _without_ratios(source: Rows) -> Rows:

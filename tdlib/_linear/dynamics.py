@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from .._data import measures
 from .._limits import LARGE, ROUNDING, SINGLE_PRECISION, NoFixedPoint
@@ -40,16 +41,21 @@ class Dynamics:
     @property
     def C(self) -> Matrix:
         """The features' second moment, which is sparse if they are."""
-        return self.system.problem.source.without_ratios.means.C
+        return self.system.problem.source.C
 
-    def solve(self, update: Array) -> Array:
-        """The change of state, within the modes, that cancels this update."""
+    @cached_property
+    def _factors(self) -> tuple[Array, Array]:
+        """The LU factors of the modes' matrix, transposed since that spares LAPACK a slow copy."""
         modes = self.modes
         # Adding the rounding lets a stable matrix be inverted, even where that hides an eigenvalue.
         hidden = (abs(modes.eigenvalues.real) <= modes.errors).any()
         rounding = ROUNDING * len(modes.kept) * self.linear.scale[modes.kept] ** 2
         matrix = modes.matrix + np.diag(rounding) if hidden else modes.matrix
-        return modes.basis @ np.linalg.solve(matrix, update[modes.kept])
+        return linalg.lu_factor(matrix.T, check_finite=False)
+
+    def solve(self, update: Array) -> Array:
+        """The change of state, within the modes, that cancels this update."""
+        return self.modes.basis @ linalg.lu_solve(self._factors, update[self.modes.kept], trans=1)
 
     @cached_property
     def fixed_point(self) -> Array:

@@ -14,7 +14,7 @@ from .. import _linalg
 from .._data.buffer import Buffer
 from .._data.rows import Rows, trace_means
 from .._limits import BUDGET, RESIDUAL, ROUNDING, SOLVED_ZERO
-from .._linalg import Array, Matrix, balance, dense, least_norm, project, unit_scale
+from .._linalg import Array, Matrix, balance, dense, least_norm, project, scale_rows, unit_scale
 from .._progress import progress
 from ..problem import Problem
 from .system import System
@@ -98,8 +98,13 @@ class Equations:
     def _rows(self) -> Iterator[tuple[Matrix, Matrix, Array]]:
         """Blocks of z, Δ and r, scaled so that their products add up to means."""
         if self.lam:
-            for z, _, delta, reward in self.source.traced(self.lam, self.emphatic):
-                yield z, delta, reward
+            for rows, z, weights in self.source.traces(self.lam, self.emphatic):
+                roots, delta = np.sqrt(weights), self.source.differences(rows)
+                yield (
+                    roots[:, None] * z,
+                    scale_rows(roots, delta),
+                    roots * self.source.rewards[rows],
+                )
             return
         for phi, delta, reward in self.source.weighted():
             yield self._blend(phi, delta), delta, reward
@@ -111,14 +116,9 @@ class Equations:
 @progress("Best fit")
 def best_fit(problem: Problem, weights: Array) -> Array:
     """The weighted least-squares fit of the true values: TD's fixed point without discount."""
-    features, ones, best = (
-        problem.compact.features,
-        np.ones(len(weights)),
-        np.zeros(len(problem.w0)),
-    )
-    rows = Buffer(
-        features, problem.values, features, 0.0, weights / weights.sum(), ones, None, None
-    )
+    features, shares = problem.compact.features, weights / weights.sum()
+    rows = Buffer(features, problem.values, features, 0.0, shares, np.ones(len(shares)))
+    best = np.zeros(len(problem.w0))
     best[problem.used] = Equations(rows).solve()[: len(problem.used)]
     return best
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from .._limits import LARGE, RESIDUAL, ROUNDING
-from .._linalg import Array, Matrix, add_diagonal, balance, decompose, dense, is_definite
+from .._linalg import Array, Matrix, add_diagonal, balance, cholesky, decompose, dense
 from .equations import Equations, recognize
 from .system import System
 
@@ -69,8 +69,8 @@ def modes(system: System) -> Modes:
     # If the idle directions do not feed the others, the kept coordinates' block says it all.
     closed = abs(balanced @ idle).max(initial=0) <= tolerance
     block = balanced[kept][:, kept]
-    block = dense(add_diagonal(block + block.T, np.full(len(kept), -2 * tolerance)))
-    dissipative = descends or (closed and is_definite(block))
+    block = add_diagonal(block + block.T, np.full(len(kept), -2 * tolerance))
+    dissipative = descends or (closed and cholesky(block) is not None)
     if dissipative:  # a positive definite symmetric part proves it, at any scaling of the features
         verdict = "converges"
     elif (eigenvalues.real < -bounds).any():
@@ -99,7 +99,7 @@ def _idle_directions(
     free = linalg.null_space(system.weight_decay.T)
     if not free.size or not (nulls := equations.dependences()[1]).size:
         return np.zeros((len(system.scale), 0))
-    idle = np.linalg.qr(np.kron(free, nulls) * system.scale[:, None]).Q
+    idle = linalg.qr(np.kron(free, nulls) * system.scale[:, None], mode="economic")[0]
     if abs(idle.T @ balanced).max() <= tolerance:
         return idle
     left, values, _ = decompose(np.linalg.svd, balanced)

@@ -5,20 +5,26 @@ is the mean of M̂ᵀWM̂ over the matrices M̂ of a batch. So any W ≻ 0 gives
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from .._limits import EPS, HALF_DIGITS, RESIDUAL, SOLVED_ZERO
-from .._linalg import Array, Matrix, add_diagonal, dense, is_definite, quadratic
+from .._data.buffer import take
+from .._limits import EPS, HALF_DIGITS, LARGE, RESIDUAL, SOLVED_ZERO
+from .._linalg import Array, Matrix, add_diagonal, cholesky, dense, quadratic
 from .._linear.dynamics import Dynamics
 from .._linear.system import System
-from . import lyapunov
+from .._linear.tracing import PHI
 from .covariance import mean_square
 
 _PASSES = 30  # over the rows, at most
 _CLOSE = 1.25  # times the estimated radius is a bound that more passes would hardly lower
+_SAMPLES = 4  # passes over a sample of the rows come first, where the rows are many
+_SAMPLED = 300  # rows for each weight
 
 
 def leaks(dynamics: Dynamics) -> bool:
@@ -34,11 +40,14 @@ def leaks(dynamics: Dynamics) -> bool:
     outside[modes.kept] = 0
     outside[modes.kept] = -(outside @ modes.basis)
     outside /= np.linalg.norm(outside * scale)
-    means, parts = system.seen.source.without_ratios.means, outside.reshape(-1, len(system.used))
-    moved = system.coefficients.pairs.any(axis=(0, 3, 4))
-    if all(quadratic((means.C, means.H)[u], parts[i]) < SOLVED_ZERO for i, u in np.argwhere(moved)):
+    source, parts = system.seen.source, outside.reshape(-1, len(system.used))
+    sizes = [
+        quadratic(source.C if u == PHI else source.without_ratios.means.H, parts[i])
+        for i, u in np.argwhere(system.coefficients.pairs.any(axis=(0, 3, 4)))
+    ]
+    if max(sizes, default=0) < SOLVED_ZERO:
         return False  # plain to see without a pass over the rows
-    square = mean_square(system, np.outer(outside, outside)).diagonal()
+    square = mean_square(system, source, np.outer(outside, outside)).diagonal()
     variance = square - (outside @ _varying(system)) ** 2
     return bool((variance / scale**2).max() > HALF_DIGITS)
 
@@ -49,37 +58,123 @@ def _varying(system: System) -> Matrix:
     return system.matrix - sparse.kron(sparse.csr_array(system.weight_decay), eye, format="csr")
 
 
-def by_power_iteration(dynamics: Dynamics, batch_size: int, limit: float) -> float:
-    """A bound that is close, since power iteration on Y ↦ S(L⁻¹Y) finds the best W = L⁻¹Y.
+@dataclass(frozen=True, eq=False)
+class Bounds:
+    """For a rule with coefficients. What does not depend on the batch size is computed once."""
 
-    Each pass solves a Lyapunov equation L(W) = MᵀW + WM = Y. `limit` is a step known to be safe.
+    dynamics: Dynamics
+
+    def limit(self, batch_size: int) -> tuple[float, bool]:
+        """A step size that independent draws allow, and whether that is proved."""
+        if len(self.dynamics.modes.kept) <= LARGE:
+            known = self._by_squared_norm(batch_size) if self._root[1] else 0.0
+            return self._by_power_iteration(batch_size, known), True
+        if self.dynamics.system.method.auxiliary:  # with two vectors, W = I bounds nothing
+            return np.inf, False
+        return self._by_squared_norm(batch_size), self._root[1]
+
+    @cached_property
+    def _root(self) -> tuple[Array | None, bool]:
+        """The Cholesky factor of M + Mᵀ, and whether it has one as it stands.
+
+        If not, it gets a few times the L2 that it lacks. The bound is then no proof, but it sees
+        the rare large rows that trials miss.
+        """
+        system = self.dynamics.system
+        rounding = RESIDUAL * len(system.scale) * system.scale**2
+        symmetric = add_diagonal(system.matrix + system.matrix.T, rounding)
+        if (root := cholesky(symmetric)) is not None:
+            return root, True
+
+        def with_l2(l2: float) -> Array | None:
+            return cholesky(add_diagonal(symmetric, np.full(len(rounding), l2)))
+
+        strengths = abs(symmetric).sum(axis=0).max() * 4.0 ** np.arange(-14, 1)
+        enough = bisect_left(strengths[:-1], True, key=lambda l2: with_l2(l2) is not None)
+        return with_l2(2 * strengths[enough]), False
+
+    @cached_property
+    def _square(self) -> Matrix:
+        """The mean of MₜᵀMₜ."""
+        return mean_square(self.dynamics.system, self.dynamics.system.seen.source, None)
+
+    def _by_squared_norm(self, batch_size: int) -> float:
+        """The bound with W = I, by the Lanczos method, whose residual bounds what it lacks."""
+        matrix, varying = self.dynamics.system.matrix, _varying(self.dynamics.system)
+
+        def times(x: Array) -> Array:
+            e = linalg.solve_triangular(self._root[0], x.ravel(), check_finite=False)
+            noise = self._square @ e - varying.T @ (varying @ e)
+            image = matrix.T @ (matrix @ e) + noise / batch_size
+            return linalg.solve_triangular(self._root[0], image, "T", check_finite=False)
+
+        start = np.random.default_rng(0).normal(size=matrix.shape[0])
+        if len(start) == 1:
+            return 1 / float(times(start)[0] / start[0])
+        operator = LinearOperator(matrix.shape, times, dtype=float)
+        (value,), vector = eigsh(operator, 1, which="LA", v0=start, tol=1e-2)
+        return 1 / float(value + np.linalg.norm(operator @ vector - value * vector))
+
+    def _by_power_iteration(self, batch_size: int, limit: float) -> float:
+        """A bound that is close, since power iteration on Y ↦ S(L⁻¹Y) finds the best W = L⁻¹Y.
+
+        Each pass solves a Lyapunov equation L(W) = MᵀW + WM = Y. `limit` is known to be safe.
+        """
+        system, modes, rng = self.dynamics.system, self.dynamics.modes, np.random.default_rng(0)
+        scale, varying = system.scale[modes.kept], dense(_varying(system))
+        source, count = system.seen.source, _SAMPLED * len(scale)
+        probability = source.table.probability
+        samples = _SAMPLES if len(probability) > _SAMPLES * count else 0
+        solve = lyapunov_solver(modes.matrix, modes.eigenvalues.real.min())
+        Y = _raised(self.dynamics.metric + np.diag(RESIDUAL * scale**2), scale)
+        gains = [np.inf]
+        for done in range(_PASSES):
+            rows = source
+            if done < samples:
+                rows = take(source, rng.choice(len(probability), count, p=probability))
+            W, full = solve(Y), np.zeros_like(varying)
+            full[np.ix_(modes.kept, modes.kept)] = W
+            noise = dense(mean_square(system, rows, full)) - varying.T @ full @ varying
+            noise = modes.basis.T @ noise @ modes.basis
+            image = modes.matrix.T @ W @ modes.matrix + noise / batch_size
+            if rows is source:  # a sample only finds a good W, and proves nothing
+                limit = max(limit, 1 / float(linalg.eigvalsh(image, Y)[-1]))
+            gains.append(_size(image, scale) / _size(Y, scale))
+            if limit * min(gains[-2:]) * _CLOSE >= 1 and done:
+                break
+            # GTD's noise goes from w to h and back, so the map has an eigenvalue near minus its
+            # radius. A shift by the mean gain of two passes removes that part.
+            shift = np.sqrt(gains[-1] * gains[-2]) if done > 3 and done % 2 == 0 else 0.0
+            Y = _raised((image + shift * Y) / gains[-1], scale) if gains[-1] else Y
+        return limit
+
+
+def lyapunov_solver(M: Array, slowest: float = 0.0) -> Callable[[Array], Array]:
+    """The function from Y to the W with MᵀW + WM = Y, by Bartels and Stewart's method.
+
+    A real part below the slowest one known is rounding, and is raised. LAPACK's own solver is
+    slower, and takes any eigenvalue that is tiny beside the others for rounding.
     """
-    system, modes = dynamics.system, dynamics.modes
-    scale, varying = system.scale[modes.kept], dense(_varying(system))
-    solve = lyapunov.solver(modes.matrix, modes.eigenvalues.real.min())
-    Y = _raised(dynamics.metric + np.diag(RESIDUAL * scale**2), scale)
-    gains = [np.inf]
-    for done in range(_PASSES):
-        W, full = solve(Y), np.zeros_like(varying)
-        full[np.ix_(modes.kept, modes.kept)] = W
-        noise = dense(mean_square(system, full)) - varying.T @ full @ varying
-        image = modes.matrix.T @ W @ modes.matrix + modes.basis.T @ noise @ modes.basis / batch_size
-        limit = max(limit, 1 / float(linalg.eigvalsh(image, Y)[-1]))
-        gains.append(_size(image, scale) / _size(Y, scale))
-        if limit * min(gains[-2:]) * _CLOSE >= 1 and done:
-            break
-        # GTD's noise goes from w to h and back, so the map has an eigenvalue near minus its radius.
-        # A shift by the mean gain of two passes removes that part.
-        shift = np.sqrt(gains[-1] * gains[-2]) if done > 3 and done % 2 == 0 else 0.0
-        Y = _raised((image + shift * Y) / gains[-1], scale)
-    return limit
+    triangle, rotation = linalg.rsf2csf(*linalg.schur(M.T))
+    eigenvalues = triangle.diagonal().real.clip(slowest) + 1j * triangle.diagonal().imag
+
+    def solve(Y: Array) -> Array:
+        X = np.asfortranarray(rotation.conj().T @ Y @ rotation)
+        for j in reversed(range(len(X))):
+            np.fill_diagonal(triangle, eigenvalues + eigenvalues[j].conj())
+            known = X[:, j + 1 :] @ triangle[j, j + 1 :].conj()
+            X[:, j] = linalg.blas.ztrsv(triangle, X[:, j] - known)
+        W = (rotation @ X @ rotation.conj().T).real
+        return (W + W.T) / 2
+
+    return solve
 
 
 def _raised(Y: Array, scale: Array) -> Array:
     """Y with its diagonal raised past its rounding, so that it is positive definite."""
     Y, rounding = (Y + Y.T) / 2, RESIDUAL * abs(Y.diagonal()) + np.finfo(float).tiny
     # An entry that is zero on paper holds the rounding of Y's largest part.
-    while not is_definite(Y + np.diag(rounding / 10)):
+    while cholesky(Y + np.diag(rounding / 10)) is None:
         rounding = 10 * rounding + EPS * _size(Y, scale) * scale**2
     return Y + np.diag(rounding)
 
@@ -87,41 +182,3 @@ def _raised(Y: Array, scale: Array) -> Array:
 def _size(Y: Array, scale: Array) -> float:
     """The largest diagonal entry, in units of the features."""
     return float((abs(Y.diagonal()) / scale**2).max())
-
-
-class SquaredNorm:
-    """The bound with W = I, which takes one pass over the rows and one Cholesky factor.
-
-    It is a proof if M + Mᵀ is positive semidefinite. Otherwise it is that of the problem with a few
-    times the L2 that would make it so: no proof, but it sees the rare large rows that trials miss.
-    """
-
-    def __init__(self, system: System) -> None:
-        symmetric = dense(system.matrix + system.matrix.T)
-        rounding = RESIDUAL * len(symmetric) * system.scale**2
-        self.is_proof = is_definite(add_diagonal(symmetric, rounding))
-        if not self.is_proof:
-            shifts = abs(symmetric).sum(axis=0).max() * 2.0 ** np.arange(-30, 2)
-            enough = bisect_left(
-                shifts, True, key=lambda x: is_definite(add_diagonal(symmetric, rounding + x))
-            )
-            rounding = rounding + 3 * shifts[enough]
-        self.root = linalg.cholesky(add_diagonal(symmetric, rounding).T, True, True, False)
-        self.matrix, self.varying = system.matrix, _varying(system)
-        self.square = mean_square(system, None)
-
-    def limit(self, batch_size: int) -> float:
-        """By the Lanczos method, whose residual bounds what it lacks of the largest eigenvalue."""
-
-        def times(x: Array) -> Array:
-            e = linalg.solve_triangular(self.root, x.ravel(), "T", lower=True, check_finite=False)
-            noise = self.square @ e - self.varying.T @ (self.varying @ e)
-            image = self.matrix.T @ (self.matrix @ e) + noise / batch_size
-            return linalg.solve_triangular(self.root, image, lower=True, check_finite=False)
-
-        start = np.random.default_rng(0).normal(size=len(self.root))
-        if len(start) == 1:
-            return 1 / float(times(start)[0] / start[0])
-        operator = LinearOperator(self.root.shape, times, dtype=float)
-        (value,), vector = eigsh(operator, 1, which="LA", v0=start, tol=1e-2)
-        return 1 / float(value + np.linalg.norm(operator @ vector - value * vector))

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from .._data.buffer import Buffer, batches, take
+from .._data.rows import Rows
 from .._limits import SINGLE_PRECISION
 from .._linalg import Array, Matrix, dense, scale_rows
 from .._linear.system import System, evaluate
@@ -34,9 +35,9 @@ def _factors(rule: Coefficients, rows: Buffer) -> Iterator[tuple[int, Matrix, Ma
         yield i, basis[u], join(read) if len(read) > 1 else read[0], paid
 
 
-def mean_square(system: System, W: Array | None) -> Matrix:
-    """The mean of MₜᵀWMₜ for a rule with coefficients. None stands for the identity."""
-    source, m, total = system.seen.source, len(system.used), 0
+def mean_square(system: System, source: Rows, W: Array | None) -> Matrix:
+    """The mean of MₜᵀWMₜ over these rows, for a rule with coefficients. None stands for W = I."""
+    m, total = len(system.used), 0
     assert system.coefficients
     for rows in batches(source, 1 if sparse.issparse(source.features) else m):
         pairs = combinations_with_replacement(_factors(system.coefficients, rows), 2)

@@ -36,6 +36,7 @@ class Study:
         self.problem, self.method = problem, method
         self.system = System.of(problem, method, l2, start=l2 * problem.w0)
         self.dynamics = Dynamics(self.system)
+        self._bounds = bounds.Bounds(self.dynamics)
         self._advice: dict[Draws, Advice] = {}
 
     @cached_property
@@ -162,27 +163,14 @@ class Study:
             return self._record(trials, exact, limit, False, exact=self.second_moment)
 
         limit, is_proof = self.limit, False
-        if system.coefficients and not (system.method.decay or leaks) and self.dynamics.is_resolved:
-            limit, is_proof = self._bound(size, has_theory)
+        has_bound = system.coefficients and not (system.method.decay or leaks)
+        if has_bound and self.dynamics.is_resolved and (has_theory or d > LARGE):
+            limit, is_proof = self._bounds.limit(size)
+        is_proof = is_proof and has_theory
         tried, note = (self.limit, "") if is_proof else trials.limit(self.limit)
         limit = min(limit, tried)
         plan = trials.plan(limit, self.slow_growth) if limit else None
         return self._record(trials, plan, limit * (not leaks), not is_proof, _LEAK * leaks or note)
-
-    def _bound(self, batch_size: int, has_theory: bool) -> tuple[float, bool]:
-        """A step size that independent draws allow, and whether that is proved of these draws."""
-        large = len(self.dynamics.modes.kept) > LARGE
-        if has_theory and not large:
-            least = self._squared_norm.limit(batch_size) if self._squared_norm.is_proof else 0.0
-            return bounds.by_power_iteration(self.dynamics, batch_size, least), True
-        if self.method.auxiliary or not large:  # with two vectors, W = I bounds nothing
-            return self.limit, False
-        return self._squared_norm.limit(batch_size), has_theory and self._squared_norm.is_proof
-
-    @cached_property
-    def _squared_norm(self) -> bounds.SquaredNorm:
-        """The bound that all batch sizes share."""
-        return bounds.SquaredNorm(self.system)
 
 
 def _exact_plan(moment: SecondMoment, batch_size: int, limit: float) -> Plan:

@@ -81,16 +81,18 @@ class Trials:
         halvings = 0, 1, 2, 3, 4, 6, 8, 10
         sizes = np.array([three_digits(limit / MARGIN / 2**k) for k in halvings])
         waits_on_memory = self.dynamics.system.viewed.features.size > _CACHED
-        tried, most = 0, self.affordable // (4 if waits_on_memory else 1)
-        for steps in (most // 64 + 10, most // 8, most):
+        most = self.affordable // (4 if waits_on_memory else 1)
+        tried, steps = 0, most // 64 + 10
+        while True:
             record = spaced_steps(steps, 1.2)
             record = record[(record == 0) | (record >= tried / 3)]  # the rest has been seen
             curves = self._rms(self._run(sizes, self.dynamics.system.problem.w0, record))
-            plan, tried = quickest(sizes, record, curves, CLOSE, growth), steps
-            is_close = plan.distance <= CLOSE * curves[0, 0] and plan.steps <= steps / 2
-            if is_close or sizes[0] * steps * growth > 0.1:
-                break
-        return plan
+            plan = quickest(sizes, record, curves, CLOSE, growth)
+            is_close = plan.distance <= CLOSE * curves[0, 0]
+            has_stayed = is_close and plan.steps <= steps / 2
+            if has_stayed or steps >= most or sizes[0] * steps * growth > 0.1:
+                return plan
+            tried, steps = steps, min(steps * (2 if is_close else 8), most)
 
     def floor(self, step_size: float) -> float:
         """The RMS distance in the second half of runs that start at the goal."""

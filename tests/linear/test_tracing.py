@@ -1,5 +1,7 @@
 """A method is its rule: equal rules get equal answers, whoever wrote them and in whichever way."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -209,11 +211,9 @@ def test_a_rule_that_is_unusual_only_on_this_problem(rule, gamma):
         assert_allclose(target - matrix @ w, method.update(problem, w), atol=1e-8)
 
 
-def test_the_mean_of_a_rule_takes_a_stack_and_no_trace():
+def test_the_mean_of_a_rule_takes_a_stack():
     problem, stack = examples.collision(), np.eye(6)[:2]
     assert_allclose(tdlib.mixture(1).update(problem, stack), problem.b - stack @ problem.A.T)
-    with pytest.raises(ValueError, match="a trace has no mean"):
-        tdlib.traces("td", 0.9).update(problem, stack[0])
 
 
 @pytest.mark.parametrize(
@@ -383,7 +383,14 @@ def test_normalized_td_is_called_once_for_each_transition():
 
 
 @pytest.mark.parametrize(
-    "inner", [lambda a, w: (a * w).sum(), lambda a, w: np.sum(w * a), lambda a, w: a.T @ w]
+    "inner",
+    [
+        lambda a, w: (a * w).sum(),
+        lambda a, w: np.sum(w * a),
+        lambda a, w: a.T @ w,
+        lambda a, w: float(a @ w),
+        lambda a, w: np.outer(a, w).trace(),
+    ],
 )
 def test_a_rule_with_a_trace_may_spell_its_inner_product_in_any_way(inner):
     def rule(t, w):
@@ -392,6 +399,30 @@ def test_a_rule_with_a_trace_may_spell_its_inner_product_in_any_way(inner):
     mine = tdlib.Method("mine", rule=rule, linear=True, decay=0.8)
     problem, theirs = tdlib.examples.collision(), tdlib.traces("td", 0.8)
     assert np.allclose(tdlib.fixed_point(problem, mine), tdlib.fixed_point(problem, theirs))
+
+
+@pytest.mark.parametrize("name", TRACED)
+@pytest.mark.parametrize("buffer", [False, True])
+def test_a_rule_with_a_trace_that_cannot_be_traced_has_the_same_matrix(name, buffer):
+    def with_floats(t, *state):
+        return theirs.rule(t._replace(reward=float(t.reward)), *state)
+
+    problem = Problem.from_transitions(**played(0)) if buffer else examples.collision()
+    theirs = tdlib.traces(name, 0.6)
+    mine = dataclasses.replace(theirs, rule=with_floats)
+    found, expected = (np.column_stack(tdlib.linear_system(problem, x)) for x in (mine, theirs))
+    assert_allclose(found, expected, atol=1e-9)
+
+
+def test_a_mean_trace_does_not_stand_in_for_one_that_is_clipped():
+    def rule(t, w):
+        return (t.reward + t.gamma * t.next_phi @ w - t.phi @ w) * t.z.clip(max=20)
+
+    method = Method("clipped", rule=rule, linear=True, decay=0.9)
+    with pytest.raises(ValueError, match="not linear in the trace"):
+        tdlib.fixed_point(examples.collision(), method)
+    with pytest.raises(ValueError, match="never drawn"):
+        tdlib.fixed_point(examples.chain(2).with_mu([0, 0, 1]), method)
 
 
 def test_an_entrywise_product_is_not_taken_for_an_inner_one():

@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from strategies import seeds
 
 from tdlib import Problem, diagnose, examples
-from tdlib._noise import lyapunov
+from tdlib._noise.bounds import lyapunov_solver
 
 
 def side_by_side(now, then, copies, ratios=None):
@@ -98,8 +98,8 @@ def test_a_real_buffer_against_its_second_moment(encode, batch_size):
 def test_lyapunovs_equation_with_eigenvalues_of_very_different_sizes():
     rng = np.random.default_rng(0)
     M, Y = rng.normal(size=(150, 150)) + 15 * np.eye(150), np.eye(150)
-    W = lyapunov.solver(M)(Y)
+    W = lyapunov_solver(M)(Y)
     assert_allclose(M.T @ W + W @ M, Y, atol=1e-12)
-    assert lyapunov.solver(np.diag([1, -1e-20]), slowest=1e-17)(np.eye(2))[1, 1] == 0.5e17
+    assert lyapunov_solver(np.diag([1, -1e-20]), slowest=1e-17)(np.eye(2))[1, 1] == 0.5e17
     sizes = np.geomspace(1, 1e-30, 7)
-    assert_allclose(lyapunov.solver(np.diag(sizes))(np.eye(7)), np.diag(0.5 / sizes))
+    assert_allclose(lyapunov_solver(np.diag(sizes))(np.eye(7)), np.diag(0.5 / sizes))
