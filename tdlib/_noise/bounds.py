@@ -15,7 +15,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from .._data.buffer import take
 from .._limits import EPS, HALF_DIGITS, LARGE, RESIDUAL, SOLVED_ZERO
-from .._linalg import Array, Matrix, add_diagonal, cholesky, dense, quadratic
+from .._linalg import Array, Matrix, add_diagonal, cholesky, dense, gram, quadratic
 from .._linear.dynamics import Dynamics
 from .._linear.system import System
 from .._linear.tracing import PHI
@@ -127,7 +127,8 @@ class Bounds:
         samples = _SAMPLES if len(probability) > _SAMPLES * count else 0
         solve = lyapunov_solver(modes.matrix, modes.eigenvalues.real.min())
         Y = _raised(self.dynamics.metric + np.diag(RESIDUAL * scale**2), scale)
-        gains = [np.inf]
+        # Sizes are measured in all features, so that it does not matter which the modes left out.
+        gains, unit = [np.inf], dense(gram(modes.basis, system.scale**2))
         for done in range(_PASSES):
             rows = source
             if done < samples:
@@ -138,8 +139,8 @@ class Bounds:
             noise = modes.basis.T @ noise @ modes.basis
             image = modes.matrix.T @ W @ modes.matrix + noise / batch_size
             if rows is source:  # a sample only finds a good W, and proves nothing
-                limit = max(limit, 1 / float(linalg.eigvalsh(image, Y)[-1]))
-            gains.append(_size(image, scale) / _size(Y, scale))
+                limit = max(limit, 1 / _largest(image, Y))
+            gains.append(_largest(image, unit) / _largest(Y, unit))
             if limit * min(gains[-2:]) * _CLOSE >= 1 and done:
                 break
             # GTD's noise goes from w to h and back, so the map has an eigenvalue near minus its
@@ -175,10 +176,10 @@ def _raised(Y: Array, scale: Array) -> Array:
     Y, rounding = (Y + Y.T) / 2, RESIDUAL * abs(Y.diagonal()) + np.finfo(float).tiny
     # An entry that is zero on paper holds the rounding of Y's largest part.
     while cholesky(Y + np.diag(rounding / 10)) is None:
-        rounding = 10 * rounding + EPS * _size(Y, scale) * scale**2
+        rounding = 10 * rounding + EPS * (abs(Y.diagonal()) / scale**2).max() * scale**2
     return Y + np.diag(rounding)
 
 
-def _size(Y: Array, scale: Array) -> float:
-    """The largest diagonal entry, in units of the features."""
-    return float((abs(Y.diagonal()) / scale**2).max())
+def _largest(Y: Array, unit: Array) -> float:
+    """The least number r with Y ⪯ r·unit."""
+    return float(linalg.eigvalsh(Y, unit)[-1])
