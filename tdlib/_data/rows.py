@@ -183,6 +183,12 @@ class Rows(ABC):
         return unit_scale(self.means.C.diagonal() + self.means.H.diagonal().clip(0))
 
     @cached_property
+    def active(self) -> float:
+        """How many of a row's features are not zero, on average over a sample of the rows."""
+        sample = self.features[:: 1 + len(self.mu) // 1000]
+        return float((sample != 0).sum() / sample.shape[0])
+
+    @cached_property
     def reward_size(self) -> float:
         """The root mean square of the rewards."""
         variance = 0 if self.covariance is None else self.covariance[-1, -1]

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from .._data.rows import Rows
 from .._linalg import Array, frozen
@@ -44,11 +43,11 @@ class Job:
         """What transitions are drawn from."""
         return (self.system.viewed if self.trajectories else self.system.seen).source
 
-    def by_coordinate(self, size: int) -> tuple[Array, Array]:
+    def by_coordinate(self, size: int, runs: Any = ...) -> tuple[Array, Array]:
         """L2 and momentum for each coordinate of a state of this size; shapes (runs, size)."""
         method = self.system.method
         carried = method.in_w(size) if method.copies else np.ones(size)
-        return np.outer(self.l2, method.in_w(size)), np.outer(self.momentum, carried)
+        return np.outer(self.l2[runs], method.in_w(size)), np.outer(self.momentum[runs], carried)
 
     def blank_records(self) -> Array:
         """Room for the output, with what is known at the start; shape (seeds·runs, records, d)."""
@@ -99,11 +98,9 @@ class Job:
     @cached_property
     def _spacing(self) -> float:
         """About the steps in which each weight is touched once. More iterates would add little."""
-        features = self.system.viewed.features
         if self.start.dtype == np.float32:  # a long sum would lose its digits
             return np.inf
-        active = features.nnz if sparse.issparse(features) else np.count_nonzero(features)
-        return np.prod(features.shape) / max(active * self.batch_size, 1)
+        return len(self.system.used) / max(self.system.viewed.source.active * self.batch_size, 1)
 
     @property
     def _is_thinned(self) -> bool:

@@ -1,11 +1,14 @@
 """What the compiled paths share: the optimizer's step, recording, and using every core.
 
-A kernel advances a group of runs through the steps of a `clock`. Its arrays hold one run, or
-several interleaved: coordinate i of run k is at width·i + k.
+A kernel advances a group of runs through the steps of a `clock`: the first step and the one after
+the last, their factors and shares, and the job's events. Its arrays hold one run, or several
+interleaved: coordinate i of run k is at width·i + k.
 """
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
+from itertools import product
 from threading import Event
 from typing import Any
 
@@ -15,8 +18,10 @@ from numba import config
 from ..._linalg import Array
 from ..._progress import progress
 from ..job import Job
+from .packing import Packer
 from .simd import WIDTH, copysign, if_less, inline, kernel, load, multiply_add, store
 
+Group = tuple[tuple[Array, ...], Callable[..., None]]  # its memory, state first, and its kernel
 _SLICE = 2e7  # vector operations between looks at Ctrl-C: a few hundredths of a second
 
 
@@ -27,11 +32,6 @@ def aligned(values: Array, dtype: Any) -> Array:
     room = room[-room.ctypes.data % 64 // room.itemsize :][:size]
     room[: values.size] = values.ravel()
     return room
-
-
-def clock_for(job: Job, now: int, until: int) -> tuple:
-    """The steps to take, their factors and shares, and the job's events."""
-    return now, until, job.factors(now, until), job.shares(now, until), *job.events
 
 
 @inline
@@ -108,58 +108,68 @@ def descend(memory: Any, settings: Array, clock: Any, step: int) -> None:
                 store(array, at, if_less(copysign(x, 1), np.finfo(w.dtype).tiny, 0, x))
 
 
-def drive(
-    job: Job, advance: Callable[..., None], model: Any, width: int, cost: float, scratch: int = 0
-) -> Array:
-    """The records of running `advance` on groups of 1 or 8 runs.
+def descending(job: Job, advance: Callable[..., None], runs: Array, scratch: int = 0) -> Group:
+    """The group of these 1 or 8 runs, for a kernel that calls `descend`.
 
-    `cost` is its vector operations per step. Its memory is the state, the velocity, room for the
-    direction and `scratch` more numbers, and the total.
+    Its memory is the state, the velocity, room for the direction and `scratch` more numbers, and
+    the total.
     """
-    records, (runs, d), dtype = job.blank_records(), job.start.shape, job.start.dtype
-    stride, size = max(1, int(_SLICE / cost)), len(aligned(np.zeros(d * width), dtype))
-    l2, momentum = job.by_coordinate(d)
-
-    def work(share: range) -> Iterator[int]:
-        w, velocity, total = (aligned(np.zeros(size), dtype) for _ in range(3))
-        room, settings = (aligned(np.zeros(n), dtype) for n in (size + scratch, 3 * size))
-        memory = w, velocity, room, total if job.average else w
-        for first in share:
-            group = np.arange(first * width, (first + 1) * width).clip(0, runs - 1)
-            mine = records[first * width : (first + 1) * width]
-            w[:], velocity[:], total[:], settings[:WIDTH] = 0, 0, 0, job.step_size[group]
-            for to, values in ((w, job.start), (settings[size:], l2), (settings[-size:], momentum)):
-                to[: d * width] = values[group].T.ravel()
-            for now in range(0, job.total, stride):
-                if now and not np.isfinite(w.reshape(-1, width)).all(axis=0).any():
-                    mine[:, job.steps > now] = np.nan
-                    break
-                until = min(now + stride, job.total)
-                advance(*model, memory, settings, mine, clock_for(job, now, until))
-                yield (until - now) * len(mine)
-
-    on_all_cores(work, -(-runs // width), job.total * runs)
-    return records
+    dtype, start = job.start.dtype, job.start[runs]
+    w, velocity, total = (aligned(start, dtype) for _ in range(3))
+    memory = w, velocity, aligned(np.zeros(len(w) + scratch), dtype), total if job.average else w
+    settings = np.zeros((3, len(w)))
+    settings[0, :WIDTH] = job.step_size[runs]
+    settings[1:, : start.size] = [x.T.ravel() for x in job.by_coordinate(start.shape[1], runs)]
+    return memory, partial(advance, memory, aligned(settings, dtype))
 
 
-def on_all_cores(work: Callable[[range], Iterator[int]], tasks: int, steps: int) -> None:
-    """Share tasks among threads. `work` yields the steps that it took, and can then be stopped."""
-    workers, stop = min(config.NUMBA_NUM_THREADS, tasks), Event()  # type: ignore[attr-defined]
+def drive(job: Job, width: int, prepare: Callable[[Array], Group], cost: float = 1) -> Array:
+    """The job's records, from groups of `width` runs that are shared among threads.
 
-    def follow(worker: int) -> None:
-        with np.errstate(all="ignore"):
-            for taken in work(range(worker, tasks, workers)):
-                meter.done += taken
+    A group's kernel is called with the samples, if there are any, its records and a clock. Without
+    samples, `cost` is its vector operations per step.
+    """
+    records, (runs, d), stop = job.blank_records(), job.start.shape, Event()
+    tasks = list(product(range(0, runs, width), range(len(job.seeds))))
+    workers = min(config.NUMBA_NUM_THREADS, len(tasks))  # type: ignore[attr-defined]
+
+    @np.errstate(all="ignore")
+    def work(share: list[tuple[int, int]]) -> None:
+        slices, prepared = Packer(job).packs if job.batch_size else without_samples, None
+        for first, seed in share:
+            if first != prepared:  # spare lanes repeat the last run
+                chosen = np.arange(first, first + width).clip(0, runs - 1)
+                (memory, advance), prepared = prepare(chosen), first
+            for array in memory:
+                array[:] = 0
+            state = memory[0][: d * width].reshape(d, width)
+            state[:] = job.start[chosen].T
+            mine = records[seed * runs : (seed + 1) * runs][first : first + width]
+            for samples, now, until in slices(job.seeds[seed]):
                 if stop.is_set():
                     return
+                if now and not np.isfinite(state).all(axis=0).any():
+                    mine[:, job.steps > now] = np.nan
+                    break
+                clock = now, until, job.factors(now, until), job.shares(now, until), *job.events
+                advance(*samples, mine, clock)
+                meter.done += (until - now) * len(mine)
+
+    def without_samples(_: int) -> Iterator[tuple[tuple, int, int]]:
+        stride = max(1, int(_SLICE / cost))
+        return (((), now, min(now + stride, job.total)) for now in range(0, job.total, stride))
 
     # This thread only waits, so Ctrl-C never catches it with a lock that a worker needs.
-    with progress("Running", steps) as meter, ThreadPoolExecutor(workers) as pool:
+    with (
+        progress("Running", job.total * len(records)) as meter,
+        ThreadPoolExecutor(workers) as pool,
+    ):
         try:
-            running = {pool.submit(follow, worker) for worker in range(workers)}
+            running = {pool.submit(work, tasks[worker::workers]) for worker in range(workers)}
             while running:
                 done, running = wait(running, 0.1, FIRST_EXCEPTION)
                 for finished in done:
                     finished.result()
         finally:
             stop.set()
+    return records

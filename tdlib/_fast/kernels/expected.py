@@ -4,13 +4,14 @@ A linear method gives both the signs and the magnitudes. A SIMD vector holds eig
 are few, eight coordinates of one. Both add in the same order, so a batch changes no run's bits.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..._linalg import Array, dense
 from ..job import Job
-from .driver import aligned, descend, drive, finish_step, first_event, signed
+from .driver import aligned, descend, descending, drive, finish_step, first_event, signed
 from .simd import WIDTH, broadcast, inline, kernel, load, multiply_add, store, zeros
 
 
@@ -27,8 +28,8 @@ def simulate(job: Job) -> Array:
     width = WIDTH if -(-runs // WIDTH) * m < 2 * runs * padded / WIDTH else 1
     if width == 1:
         rule = rule.reshape(-1, WIDTH, m + 1, 2).transpose(0, 2, 3, 1)
-    model = (0,) * width, aligned(rule, job.start.dtype), m
-    return drive(job, _advance, model, width, m * padded * width / 4 + 20)
+    advance = partial(_advance, (0,) * width, aligned(rule, job.start.dtype), m)
+    return drive(job, width, partial(descending, job, advance), m * padded * width / 4 + 20)
 
 
 @inline

@@ -1,5 +1,6 @@
 """Semi-gradient TD on eight two-layer arctan networks at a time, compiled."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 from ..._linalg import Array, scale_rows
 from ..job import Job
 from . import simd
-from .driver import aligned, descend, drive, finish_step, first_event
+from .driver import aligned, descend, descending, drive, finish_step, first_event
 from .simd import WIDTH, add_product, broadcast, if_less, inline, kernel, load, multiply_add, store
 
 _EDGE = float(np.tan(np.pi / 8))
@@ -34,9 +35,10 @@ def simulate(job: Job) -> Array:
         for table in (inputs, errors)
     ]
     width = job.start.shape[1] // (inputs.shape[1] + 1)
-    model = *tables, aligned(problem.mu * problem.rewards, dtype), width
+    advance = partial(_train, *tables, aligned(problem.mu * problem.rewards, dtype), width)
     cost = width * (40 * len(problem.mu) + 3 * inputs.nnz) + errors.nnz
-    return drive(job, _train, model, WIDTH, cost, scratch=WIDTH * len(problem.mu) * (2 * width + 1))
+    scratch = WIDTH * len(problem.mu) * (2 * width + 1)
+    return drive(job, WIDTH, partial(descending, job, advance, scratch=scratch), cost)
 
 
 @inline

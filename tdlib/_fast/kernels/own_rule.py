@@ -1,6 +1,6 @@
 """Sampled runs of a user's rule that is wrapped in ``numba.njit``, one run at a time."""
 
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numba
@@ -10,31 +10,19 @@ from numba.extending import overload
 from ..._linalg import Array
 from ...problem import Transition
 from ..job import Job
-from .driver import clock_for, finish_step, first_event, on_all_cores, schedule_factor
-from .packing import Packer
+from .driver import Group, descend, descending, drive, finish_step, first_event
 
 
 def simulate(job: Job) -> Array:
     """The job's records, from calling the user's compiled rule on each sample."""
-    method, (runs, d), records = job.system.method, job.start.shape, job.blank_records()
-    constants = job.source.gamma, float(method.decay or 0), job.has_trace, job.batch_size
-    l2, momentum = job.by_coordinate(d)
+    method = job.system.method
+    constants = job.source.gamma, float(method.decay or 0), job.has_trace
 
-    def work(share: range) -> Iterator[int]:
-        packer = Packer(job)
-        for task in share:
-            seed, run = divmod(task, runs)
-            state, velocity, total = job.start[run].astype(float), np.zeros(d), np.zeros(d)
-            given = tuple(np.zeros((method.vectors, d // method.vectors)))
-            memory = state, velocity, total if job.average else state, given
-            settings, mine = (job.step_size[run], l2[run], momentum[run]), records[task : task + 1]
-            for order, now, until in packer.packs(job.seeds[seed]):
-                samples, clock = (*packer.pack, order), clock_for(job, now, until)
-                _advance(method.rule, samples, constants, settings, memory, mine, clock)
-                yield until - now
+    def prepare(runs: Array) -> Group:
+        given = tuple(np.zeros((method.vectors, len(job.system.used))))
+        return descending(job, partial(_advance, method.rule, given, constants), runs)
 
-    on_all_cores(work, len(records), job.total * len(records))
-    return records
+    return drive(job, 1, prepare)
 
 
 def _as_tuple(moves: Any) -> Any:
@@ -49,16 +37,16 @@ def _compile_as_tuple(moves):  # type: ignore[no-untyped-def]  # noqa: ANN001, A
 
 @numba.njit(nogil=True)  # Numba compiles it once for each rule
 def _advance(
-    rule: Any, samples: Any, constants: Any, settings: Any, memory: Any, records: Array, clock: Any
-) -> None:
-    """Take the clock's steps for one run."""
-    bounds, columns, values, scalars, order = samples
-    (gamma, lam, has_trace, batch_size), (step_size, l2, momentum) = constants, settings
-    state, velocity, total, given = memory
-    m, event, unpacked = len(given[0]), first_event(clock), np.zeros((3, len(given[0])))
+    rule: Any, given: Any, constants: Any, memory: Any, settings: Array,
+    pack: Any, order: Array, records: Array, clock: Any,
+) -> None:  # fmt: skip
+    """Take the clock's steps for one run. `given` is room for the vectors that the rule sees."""
+    (bounds, columns, values, scalars), (gamma, lam, has_trace) = pack, constants
+    (state, _, direction, total), m = memory, len(given[0])
+    batch_size, event = len(order) // (clock[1] - clock[0]), first_event(clock)
+    unpacked = np.zeros((3, m))
     for step in range(clock[0], clock[1]):
-        for i in range(len(state)):
-            velocity[i] = momentum[i] * velocity[i] - l2[i] * state[i]
+        direction[:] = 0
         for k in order[(step - clock[0]) * batch_size :][:batch_size]:
             reward, rho = scalars[2 * k], scalars[2 * k + 1]
             unpacked[:] = 0
@@ -67,7 +55,7 @@ def _advance(
                     unpacked[vector, columns[entry]] += values[entry]
             for j in range(0 if has_trace else m):
                 unpacked[2, j] = rho * unpacked[0, j]
-            for i in range(len(state)):  # the rule may write into what it is given
+            for i in range(len(given) * m):  # the rule may write into what it is given
                 given[i // m][i % m] = state[i]
             t = Transition(unpacked[0], reward, unpacked[1], gamma, rho, unpacked[2], lam)
             moves = _as_tuple(rule(t, *given))
@@ -75,7 +63,6 @@ def _advance(
                 if len(moves) != len(given) or len(moves[i]) != m:
                     raise ValueError("method: expected a direction as long as w for each vector")
                 for j in range(m):
-                    velocity[i * m + j] += moves[i][j] / batch_size
-        for i in range(len(state)):
-            state[i] += schedule_factor(clock, step) * step_size * velocity[i]
+                    direction[i * m + j] += moves[i][j] / batch_size
+        descend(memory, settings, clock, step)
         event = finish_step(state, total, 1, records, clock, step, event)

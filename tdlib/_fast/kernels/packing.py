@@ -39,15 +39,16 @@ class Packer:
         self.stored, widest = self.source.derived(_stored)
         widest += len(job.system.used) * job.has_trace
         rows, draws = len(self.stored[0]), job.total * job.batch_size * len(job.seeds)
-        most = _WHOLE if draws >= 10 * rows else _WHOLE // 4
+        is_repaid = draws >= 10 * rows and rows * widest <= 2 * self.source.features.size
+        most = _WHOLE if is_repaid else _WHOLE // 4
         self.whole = not job.has_trace and rows * widest <= most
         entries = job.batch_size * max(widest // (4 if self.whole else 1), 4)
         self.steps = max(1, min(job.total, _ENTRIES // entries))
         count = self.steps * job.batch_size
         self.pack = self.source.derived(_packed_table) if self.whole else _room(count, widest)
 
-    def packs(self, seed: int) -> Iterator[tuple[Array, int, int]]:
-        """Where the next transitions are in `pack`, and the steps before and after them."""
+    def packs(self, seed: int) -> Iterator[tuple[tuple, int, int]]:
+        """A pack with the places of the next transitions, and the steps before and after them."""
         job, method = self.job, self.job.system.method
         stream = Stream(job.source, job.trajectories, seed)
         trace = _no_trace(len(job.system.used) * job.has_trace)
@@ -58,13 +59,12 @@ class Packer:
             if not self.whole:
                 _pack(drawn, first, *self.stored, trace, *settings, *self.pack)
                 drawn = np.arange(len(drawn))
-            yield drawn, now, until
+            yield (tuple(self.pack), drawn), now, until
 
 
 def has_full_rows(source: Rows) -> bool:
     """Whether each φ is packed with all of its entries, in order."""
-    (*_, (_, columns, _), _), _ = source.one_discount.derived(_stored)
-    return not len(columns) and not sparse.issparse(source.features)
+    return not sparse.issparse(source.features) and source.active > source.features.shape[1] / 2
 
 
 def _room(count: int, widest: int) -> Pack:
@@ -96,17 +96,17 @@ def _packed_table(source: Rows) -> Pack:
 def _stored(source: Rows) -> tuple[tuple[Any, ...], int]:
     """The table in the types that `_pack` is compiled for, and a transition's most entries."""
     table = source.table
-    now = _rows(table.now)
-    then = now if table.then is table.now else _rows(table.then)
+    now = _rows(table.now, has_full_rows(source))
+    then = now if table.then is table.now else _rows(table.then, has_full_rows(source))
     places = (np.array(x, np.intp) for x in (table.origin, table.successor))
     widest = int(np.diff(now[0]).max() + np.diff(then[0]).max())
     return (*places, np.array(table.rewards), np.array(table.ratios), now, then), widest
 
 
-def _rows(matrix: Matrix) -> tuple[Array, Array, Array]:
-    """Row bounds, columns and values. A mostly full matrix is left as it is, without columns."""
+def _rows(matrix: Matrix, full: bool) -> tuple[Array, Array, Array]:
+    """Row bounds, columns and values. Full rows are left as they are, without columns."""
     n, m = matrix.shape
-    if not sparse.issparse(matrix) and np.count_nonzero(matrix) > n * m / 2:
+    if full:
         return np.arange(n + 1) * m, np.zeros(0, np.int32), frozen(matrix.ravel())
     matrix = sparse.csr_array(matrix)
     lengths = np.diff(matrix.indptr)

@@ -4,7 +4,7 @@ The state consists of blocks, each with an entry for every feature: the method's
 momentum their velocities, then for a method of two parts the two sums that it combines.
 """
 
-from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ from ..._linalg import Array
 from ..._linear.tracing import DELTA, PHI, Coefficients
 from ..job import Job
 from . import steps
-from .driver import aligned, clock_for, on_all_cores
-from .packing import Packer, has_full_rows
+from .driver import Group, aligned, drive
+from .packing import has_full_rows
 from .simd import WIDTH
 
 _FEW = 16  # features, up to which it is quicker to keep all of them up to date
@@ -29,70 +29,40 @@ class Program(NamedTuple):
     rewards: Array  # (terms, 2)
 
 
-class Group:
-    """The runs that share SIMD vectors, and what a kernel needs to advance them."""
-
-    def __init__(self, job: Job, program: Program, runs: Array, full_rows: bool) -> None:
-        system, m, dtype = job.system, len(job.system.used), job.start.dtype
-        idle = _idle_step(job, runs)
-        moving = idle.shape[1]
-        self.start = aligned(job.start[runs].T, dtype)[: job.start[runs].size]
-        gains = np.where(program.terms[:, 2:], job.step_size[runs], 1)
-        self.gains = aligned(np.vstack([gains, job.step_size[runs]]), dtype)
-        size = (moving + len(system.parts)) * m * len(runs)
-        self.state = aligned(np.zeros(size), dtype)[:size]
-        self.total = np.zeros_like(self.start) if job.average else self.state
-
-        # Every so many steps all weights are brought up to date. With a schedule, each step also
-        # renews that many powers, and a square root balances the two costs.
-        period = 1 if m <= _FEW or full_rows else int(m**0.5) if job.schedule else m
-        period *= bool(moving > system.method.vectors or idle[1].any())
-        powers = np.zeros((period + 1, *idle.shape[1:]))
-        powers[0] = np.eye(moving)[..., None]
-        self.stamps = np.zeros(m, np.int64)
-        slots = moving + len(program.products) + job.batch_size * len(program.terms)
-        scratch = np.zeros(slots * len(runs))
-        arrays = (aligned(x, dtype) for x in (idle, powers, scratch))
-        self.lazy = moving, period, self.stamps, *arrays
-
-    def restart(self) -> None:
-        self.state[:], self.total[:], self.stamps[:] = 0, 0, 0
-        self.state[: len(self.start)] = self.start
-
-
 def simulate(job: Job) -> Array:
     """The job's records, from sampled runs in groups that share SIMD vectors."""
-    program, records, runs = _compile(job), job.blank_records(), len(job.start)
-    features, only_rule = job.source.features, not (job.l2.any() or job.momentum.any())
-    simple = program.pairs.shape[:2] == (1, 2) and job.batch_size == 1 and only_rule
-    simple = simple and not job.system.parts and not job.system.weight_decay.any()
-    full_rows = has_full_rows(job.source)
-    alone = runs == 1 and (simple or (full_rows and features.shape[1] >= steps.LONG_ROW))
-    width = 1 if alone else WIDTH if runs <= WIDTH else 4 * WIDTH
+    program, system, runs = _compile(job), job.system, len(job.start)
+    acts_on_all = job.l2.any() or job.momentum.any() or system.parts or system.weight_decay.any()
+    simple = program.pairs.shape[:2] == (1, 2) and job.batch_size == 1 and not acts_on_all
+    has_long_rows = has_full_rows(job.source) and len(system.used) >= steps.LONG_ROW
+    width = 1 if runs == 1 and (simple or has_long_rows) else WIDTH if runs <= WIDTH else 4 * WIDTH
+    return drive(job, width, partial(_group, job, program, simple))
 
-    def work(share: range) -> Iterator[int]:
-        packer, lanes, prepared = Packer(job), (0,) * width, None
-        for task in share:
-            index, seed = divmod(task, len(job.seeds))
-            chosen = np.arange(index * width, (index + 1) * width)
-            if index != prepared:  # spare lanes repeat the last run
-                group, prepared = Group(job, program, chosen.clip(0, runs - 1), full_rows), index
-            group.restart()
-            mine = records[seed * runs : (seed + 1) * runs][chosen[0] : chosen[-1] + 1]
-            memory = group.gains, group.state, group.total
-            for order, now, until in packer.packs(job.seeds[seed]):
-                if not np.isfinite(group.state[:width]).any():
-                    mine[:, job.steps > now] = np.nan
-                    break
-                given = lanes, tuple(packer.pack), order, tuple(program), memory, mine
-                if simple:
-                    steps.one_term(*given, clock_for(job, now, until))
-                else:
-                    steps.any_terms(*given, clock_for(job, now, until), group.lazy)
-                yield (until - now) * len(mine)
 
-    on_all_cores(work, -(-runs // width) * len(job.seeds), job.total * len(records))
-    return records
+def _group(job: Job, program: Program, simple: bool, runs: Array) -> Group:
+    """The memory and the kernel of the runs that share SIMD vectors."""
+    system, m, dtype = job.system, len(job.system.used), job.start.dtype
+    idle = _idle_step(job, runs)
+    moving, lanes = idle.shape[1], (0,) * len(runs)
+    gains = np.where(program.terms[:, 2:], job.step_size[runs], 1)
+    gains = aligned(np.vstack([gains, job.step_size[runs]]), dtype)
+    size = (moving + len(system.parts)) * m * len(runs)
+    state = aligned(np.zeros(size), dtype)[:size]
+    total = np.zeros(job.start[runs].size, dtype) if job.average else state
+    shared = lanes, tuple(program), (gains, state, total)
+    if simple:
+        return (state, total), partial(steps.one_term, *shared)
+
+    # Every so many steps all weights are brought up to date. With a schedule, each step also
+    # renews that many powers, and a square root balances the two costs.
+    period = 1 if m <= _FEW or has_full_rows(job.source) else int(m**0.5) if job.schedule else m
+    period *= bool(moving > system.method.vectors or idle[1].any())
+    powers, stamps = np.zeros((period + 1, *idle.shape[1:])), np.zeros(m, np.int64)
+    powers[0] = np.eye(moving)[..., None]
+    slots = moving + len(program.products) + job.batch_size * len(program.terms)
+    arrays = (aligned(x, dtype) for x in (idle, powers, np.zeros(slots * len(runs))))
+    lazy = moving, period, stamps, *arrays
+    return (state, total, stamps), partial(steps.any_terms, *shared, lazy)
 
 
 def _compile(job: Job) -> Program:
@@ -130,7 +100,7 @@ def _idle_step(job: Job, runs: Array) -> Array:
     factor f multiplies the blocks of a weight that it does not touch by S₀ + fS₁.
     """
     k = job.system.method.vectors
-    l2, momentum = (x[runs, None] * np.eye(k) for x in job.by_coordinate(k))
+    l2, momentum = (x[:, None] * np.eye(k) for x in job.by_coordinate(k, runs))
     velocity = -job.system.weight_decay - l2
     if job.momentum.any():
         velocity = np.concatenate([velocity, momentum], axis=2)

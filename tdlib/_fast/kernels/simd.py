@@ -15,6 +15,7 @@ from numba.core import cgutils, types
 from numba.extending import models, overload, register_model
 
 WIDTH = 8
+_LANES = (0,) * WIDTH
 _INT = ir.IntType(32)
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _VERSION = hashlib.sha256(_SOURCES).hexdigest()[:12]
@@ -34,10 +35,11 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
 intrinsic: Any = numba.extending.intrinsic  # callers leave out the first argument
 inline: Any = numba.njit(inline="always")
+_helper: Any = numba.extending.register_jitable(_nrt=False)  # which LLVM inlines, far sooner
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any, count: int = WIDTH) -> None:
+    def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
         super().__init__(f"Vector({dtype}, {count})")
 
@@ -54,12 +56,9 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
     if isinstance(given, Vector):
         return value
     empty = ir.Constant(context.get_value_type(vector), None)
-    first = builder.insert_element(
-        empty, context.cast(builder, value, given, vector.dtype), _INT(0)
-    )
-    return builder.shuffle_vector(
-        first, empty, ir.Constant(ir.VectorType(_INT, vector.count), None)
-    )
+    number = context.cast(builder, value, given, vector.dtype)
+    all_first = ir.Constant(ir.VectorType(_INT, vector.count), None)
+    return builder.shuffle_vector(builder.insert_element(empty, number, _INT(0)), empty, all_first)
 
 
 def _elementwise(emit: Callable[..., Any], *given: Any) -> Any:
@@ -86,33 +85,21 @@ def _call(name: str) -> Callable[..., Any]:
     return emit
 
 
-def _address(context: Any, builder: Any, kind: Any, values: Any, vector: Vector) -> Any:
-    """A pointer to the vector at an array's flat offset."""
+def _address(context: Any, builder: Any, kind: Any, values: Any, target: Any) -> Any:
+    """A pointer to a value of the target type, at an array's flat offset."""
     array, offset = values[:2]
     first = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
-    return builder.bitcast(first, context.get_value_type(vector).as_pointer())
-
-
-def _loader(array: Any, vector: Vector) -> Callable[..., Any]:
-    """Code that loads such a vector from the array."""
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, values, vector), align=4)
-
-    return generate
-
-
-@intrinsic
-def load(_: Any, array: Any, offset: Any) -> Any:
-    """The eight numbers of a contiguous array that start at a flat offset. Bounds are unchecked."""
-    vector = Vector(array.dtype)
-    return vector(array, types.intp), _loader(array, vector)
+    return builder.bitcast(first, context.get_value_type(target).as_pointer())
 
 
 @intrinsic
 def load_like(_: Any, array: Any, offset: Any, like: Any) -> Any:
-    """As `load`, but as many numbers as `like` has."""
-    return like(array, types.intp, like), _loader(array, like)
+    """As many numbers as `like` has, from a contiguous array's flat offset, unchecked."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, array, values, like), align=4)
+
+    return like(array, types.intp, like), generate
 
 
 @intrinsic
@@ -124,35 +111,15 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def broadcast(_: Any, array: Any, offset: Any) -> Any:
-    """The number at a flat offset, in every lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        data = context.make_array(array)(context, builder, values[0]).data
-        number = builder.load(builder.gep(data, [values[1]]))
-        return _as_vector(context, builder, number, array.dtype, signature.return_type)
-
-    return Vector(array.dtype)(array, types.intp), generate
-
-
-@intrinsic
 def first(_: Any, vector: Any) -> Any:
     return vector.dtype(vector), lambda _, builder, __, x: builder.extract_element(x[0], _INT(0))
 
 
 @intrinsic
-def zeros(_: Any, like: Any) -> Any:
-    vector = Vector(like.dtype)
-    return vector(like), lambda context, *_: ir.Constant(context.get_value_type(vector), None)
-
-
-@intrinsic
 def zeros_for(_: Any, like: Any, places: Any) -> Any:
     """A zero for each entry of a tuple, whose length is known when compiling."""
-    vector = Vector(like.dtype, len(places))
-    return vector(like, places), lambda context, *_: ir.Constant(
-        context.get_value_type(vector), None
-    )
+    kind = Vector(like.dtype, len(places))
+    return kind(like, places), lambda context, *_: ir.Constant(context.get_value_type(kind), None)
 
 
 @intrinsic
@@ -160,12 +127,10 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Ask for an entry that will soon be read. An offset past the end does no harm."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
-        address = builder.gep(
-            context.make_array(array)(context, builder, values[0]).data, values[1:]
-        )
+        address = _address(context, builder, array, values, types.int8)
         signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [builder.bitcast(address, cgutils.voidptr_t), *map(_INT, (0, 3, 1))])
+        builder.call(function, [address, *map(_INT, (0, 3, 1))])
 
     return types.void(array, types.intp), generate
 
@@ -186,6 +151,24 @@ def if_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
     return _elementwise(emit, a, b, then, otherwise)
+
+
+@_helper
+def zeros(like: Any) -> Any:
+    """Eight zeros of an array's type."""
+    return zeros_for(like, _LANES)
+
+
+@_helper
+def load(array: Any, offset: int) -> Any:
+    """The eight numbers that start at a flat offset."""
+    return load_like(array, offset, zeros(array))
+
+
+@_helper
+def broadcast(array: Any, offset: int) -> Any:
+    """The number at a flat offset, eight times."""
+    return array[numba.uint64(offset)] - zeros(array)
 
 
 @inline

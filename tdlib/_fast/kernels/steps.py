@@ -101,7 +101,7 @@ def _look_ahead(pack: Any, order: Array, k: int) -> None:
 
 @kernel
 def one_term(
-    lanes: Any, pack: Any, order: Array, program: Any, memory: Any, records: Array, clock: Any
+    lanes: Any, program: Any, memory: Any, pack: Any, order: Array, records: Array, clock: Any
 ) -> None:
     """TD and its like on single samples, with nothing that acts on every weight."""
     (products, terms, pairs, paid), (gains, state, total) = program, memory
@@ -122,8 +122,8 @@ def one_term(
 
 @kernel
 def any_terms(
-    lanes: Any, pack: Any, order: Array, program: Any, memory: Any, records: Array, clock: Any,
-    lazy: Any,
+    lanes: Any, program: Any, memory: Any, lazy: Any,
+    pack: Any, order: Array, records: Array, clock: Any,
 ) -> None:  # fmt: skip
     """Advance runs of any traced rule, with batches, L2 and momentum."""
     (gains, state, total), (moving, period, stamps, _, _, scratch) = memory, lazy
