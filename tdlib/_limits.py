@@ -42,6 +42,12 @@ class TooLarge(ValueError):
     """The work is past a stated size limit."""
 
 
+def require_at_most(limit: float, name: str, count: float, what: str, why: str) -> None:
+    """Raise TooLarge if the argument `name` has more than the limit of something."""
+    if count > limit:
+        raise TooLarge(f"{name}: {count:,} {what} exceed the limit of {int(limit):,}; {why}")
+
+
 class NoFixedPoint(ValueError):
     """The update vanishes nowhere, or not at a single point."""
 

@@ -19,7 +19,6 @@ from .problem import Problem
 from .runs import run
 
 _WEIGHTS_AT_ONCE = 2**19  # numbers; seeds run in groups, and only their errors are kept
-_BRIEF = 500_000  # steps of one method, which take about as long as a check of its arguments
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +51,7 @@ class Curves(Value):
     @property
     def sensitivity(self) -> tuple[Array, Array]:
         """For each step size, the error averaged over the records, and its standard error."""
-        return self._summary(self.errors.mean(axis=-1))
+        return _over_seeds(self, self.errors.mean(axis=-1))
 
     @property
     def best(self) -> int:
@@ -78,17 +77,12 @@ class Curves(Value):
     @property
     def score(self) -> tuple[Array, Array]:
         """On the fresh seeds, the error averaged over the records, and its standard error."""
-        return self._summary(self.fresh_errors.mean(axis=-1))
+        return _over_seeds(self, self.fresh_errors.mean(axis=-1))
 
     @property
     def learning_curve(self) -> tuple[Array, Array]:
         """On the fresh seeds, the mean error at each recorded step, and its standard error."""
-        return self._summary(self.fresh_errors)
-
-    def _summary(self, values: Array) -> tuple[Array, Array]:
-        """The mean over the seeds, and its standard error."""
-        mean, error = _over_seeds(values)
-        return mean, error * np.nan if _is_one_run(self) else error
+        return _over_seeds(self, self.fresh_errors)
 
     def __repr__(self) -> str:
         return f"Curves({self.label}, best step size {self.best_step_size:.3g})"
@@ -105,12 +99,11 @@ def _best(step_sizes: Array, errors: Array) -> int:
     return int(np.lexsort([step_sizes, errors.mean(axis=(0, 2))])[0])
 
 
-def _over_seeds(values: Array) -> tuple[Array, Array]:
-    """The mean and its standard error, which is NaN for one seed or an infinite mean."""
+def _over_seeds(curves: Curves, values: Array) -> tuple[Array, Array]:
+    """The mean and its standard error, which is NaN for one run or an infinite mean."""
     with np.errstate(all="ignore"):
-        mean = values.mean(axis=0)
-        variance = ((values - mean) ** 2).sum(axis=0) / np.float64(len(values) - 1)
-        return mean, np.sqrt(variance / len(values))
+        freedom = np.nan if _is_one_run(curves) else len(values) - 1
+        return values.mean(axis=0), np.sqrt(values.var(axis=0) / freedom)
 
 
 class _Measured(NamedTuple):
@@ -216,8 +209,7 @@ class Comparison(Value):
         """
         first, second = (self[key].fresh_errors.mean(axis=-1) for key in (name, other))
         with np.errstate(invalid="ignore"):
-            mean, error = _over_seeds(first - second)
-        return mean, error * np.nan if _is_one_run(self[name]) else error
+            return _over_seeds(self[name], first - second)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the learning curves and the step-size sensitivity, on a pair of axes.
@@ -324,17 +316,16 @@ def compare(
     >>> result["td"].best_step_size, result["td"].errors.shape
     (0.03125, (100, 8, 101))
     """
-    metrics = _read_metrics(metric)
+    metrics = [inputs.choice("metric", name, NAMES) for name in np.ravel(metric).tolist() or [None]]
     sizes, seeds, named = _read_sizes(step_sizes), _read_seeds(seeds), _named(methods)
     options = _read_options(steps, options)
     kept = options["record"]
     require_fits(8 * len(metrics) * len(named) * len(seeds) * (len(sizes) + 1) * len(kept))
-    if options["steps"] * len(seeds) * len(sizes) > _BRIEF:  # a refusal should come before a wait
-        no_steps: Any = options | {"steps": 0, "record": 2}
-        for _, method in named.values():
-            start = run(problem, method, sizes[0], **no_steps)
-            for name in metrics:
-                getattr(start, name)
+    no_steps: Any = options | {"steps": 0, "record": 2}
+    for _, method in named.values():  # a refusal should come before a wait
+        start = run(problem, method, sizes[0], **no_steps)
+    for name in metrics:
+        getattr(start, name)
 
     entries, tuned = {}, len(sizes) > 1
     new_seeds = np.array([seeds.max() + 1 + k for k in range(len(seeds))], dtype=object)
@@ -372,14 +363,6 @@ def _measure(
         meter.done += len(seeds[some])
     errors = {name: frozen(values) for name, values in errors.items()}
     return _Measured(frozen(sizes), seeds, errors, frozen(diverged))
-
-
-def _read_metrics(metric: Any) -> list[str]:
-    """The metrics' names."""
-    metrics = list(dict.fromkeys(np.ravel(metric).tolist()))
-    if not metrics or not set(metrics) <= set(NAMES):
-        raise ValueError(f"metric: expected one of {', '.join(NAMES)}, or several; got {metric!r}")
-    return metrics
 
 
 def _read_sizes(step_sizes: Any) -> Array:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._data import inputs
-from ._limits import EPS, HALF_DIGITS, ROUNDING
-from ._linalg import Array, dense
+from ._limits import EPS, HALF_DIGITS, ROUNDING, require_at_most
+from ._linalg import Array
 from .problem import Problem
 from .runs import run
 
@@ -52,14 +52,6 @@ def _pair(D: Any, R: Any) -> tuple[Array, Array]:
     return D, R
 
 
-def _points(name: str, value: Any, n: int) -> Array:
-    """An array of shape (..., n)."""
-    points = inputs.require_finite(name, dense(inputs.numbers(name, value)))
-    if points.shape[-1:] != (n,):
-        raise ValueError(f"{name}: expected shape (..., {n}), got {points.shape}")
-    return points
-
-
 def _is_definite(D: Array) -> bool:
     """Whether D is positive definite by more than rounding."""
     curvatures = np.linalg.eigvalsh(D)
@@ -83,7 +75,7 @@ def field(D: Any, R: Any, x: Any) -> Array:
     array([-2., -4.])
     """
     D, R = _pair(D, R)
-    x = _points("x", x, len(D))
+    x = inputs.vectors("x", x, len(D))
     return -np.sign(x @ D.T) * abs(x @ R.T)
 
 
@@ -96,7 +88,7 @@ def region(D: Any, R: Any, x: Any) -> Array:
     [[-1, 1], [0, 1]]
     """
     D, R = _pair(D, R)
-    x = _points("x", x, len(D))
+    x = inputs.vectors("x", x, len(D))
     return (np.sign(x @ D.T) * np.sign(x @ R.T)).astype(int)
 
 
@@ -109,7 +101,7 @@ def linear_map(R: Any, s: Any) -> Array:
     array([-2., -4.])
     """
     R = inputs.dense_square_matrix("R", R)
-    s = _points("s", s, len(R))
+    s = inputs.vectors("s", s, len(R))
     if not np.isin(s, (-1, 0, 1)).all():
         raise ValueError("s: expected signs, each −1, 0 or 1")
     return -s[..., None] * R
@@ -157,11 +149,7 @@ def safe_step_size(D: Any, R: Any) -> float:
     """
     D, R = _pair(D, R)
     n = len(D)
-    if n > MAX_DIMENSION:
-        raise ValueError(
-            f"D: {n} dimensions exceed the limit of {MAX_DIMENSION}, "
-            "because the safe step size examines 2ⁿ matrices"
-        )
+    require_at_most(MAX_DIMENSION, "D", n, "dimensions", "the safe step size examines 2ⁿ matrices")
     gains = np.linalg.svd(R, compute_uv=False)
     if not _is_definite(D) or gains[-1] <= ROUNDING * n / 2 * gains[0]:
         return 0.0
@@ -203,7 +191,7 @@ def measured_rate(D: Any, R: Any, step_size: Any, x0: Any, steps: int = 100_000)
     array([0.5, 2. ])
     """
     D, R = _definite_pair(D, R)
-    steps, x0 = inputs.count("steps", steps, least=1), _points("x0", x0, len(D))
+    steps, x0 = inputs.count("steps", steps, least=1), inputs.vectors("x0", x0, len(D))
     sizes = abs(x0).max(axis=-1, keepdims=True)
     if not sizes.all():
         raise ValueError("x0: expected a start other than 0")

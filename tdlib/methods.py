@@ -242,11 +242,7 @@ def combine(signs: Array, magnitudes: Array) -> Array:
 
 def averaged(problem: Problem) -> Problem:
     """One transition per state, with its expected reward and next features."""
-    if not problem.has_model:
-        raise ValueError(
-            "expected Bellman residuals are unknown for a problem made from transitions: "
-            "they need the transition matrix P"
-        )
+    problem.require_model("expected Bellman residuals")
     rows = problem.features, problem.rewards, problem.next_features, problem.gamma, problem.mu
     return Problem.of(Buffer(*rows, problem.source.ratios), problem.w0)
 
@@ -409,8 +405,7 @@ def gradient_td(name: str, ratio: float = 1.0, beta: float | None = None) -> Met
     >>> tdlib.gradient_td("tdrc", 4, beta=0.1).label
     'TDRC (ratio=4, beta=0.1)'
     """
-    if name not in (family := [method.name for method in _GRADIENT_TD]):
-        raise ValueError(f"name: expected one of {', '.join(family)}, got {name!r}")
+    inputs.choice("name", name, [method.name for method in _GRADIENT_TD])
     method, ratio = METHODS[name], inputs.positive("ratio", ratio)
     rule, shown = method.rule, f"ratio={ratio:g}"
     if beta is not None:

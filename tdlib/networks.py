@@ -22,15 +22,6 @@ from .problem import Problem
 from .runs import plain_loop
 
 
-def _require_model(problem: Problem) -> None:
-    """Raise a ValueError if the problem has no transition matrix."""
-    if not problem.has_model:
-        raise ValueError(
-            "a network's expected updates are unknown for a problem made from transitions: "
-            "they need the transition matrix P"
-        )
-
-
 def _forward(problem: Problem, weights: Any) -> tuple[Array, Array, Array]:
     """The hidden units' inputs (..., n, width), their outputs, and w₂ (..., width)."""
     weights, m = np.asarray(weights), len(problem.w0)
@@ -61,7 +52,7 @@ def update(problem: Problem, weights: Any) -> Array:
     >>> tdlib.networks.update(tdlib.examples.chain(1), [0, 4])
     array([4., 0.])
     """
-    _require_model(problem)
+    problem.require_model("a network's expected updates")
     sums, hidden, output = _forward(problem, weights)
     values = np.einsum("...sk,...k->...s", hidden, output)
     ahead = (problem.P @ values.reshape(-1, values.shape[-1]).T).T.reshape(values.shape)
@@ -139,7 +130,7 @@ def train(
     >>> trained.value_error.shape
     (2, 20, 11)
     """
-    _require_model(problem)
+    problem.require_model("a network's expected updates")
     size = (len(problem.w0) + 1) * inputs.count("width", width, least=1)
     seeds, scale = np.asarray(seed), inputs.scalar("initial_scale", initial_scale)
     require_fits(8 * seeds.size * size)

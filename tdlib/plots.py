@@ -9,6 +9,7 @@ from matplotlib.cbook import normalize_kwargs
 from matplotlib.lines import Line2D
 
 from . import spectrum
+from ._data import inputs
 from ._data.measures import NAMES
 from .methods import METHODS
 
@@ -54,9 +55,7 @@ def _plain(text: str) -> str:
 
 def learning_curves(result: Any, what: str, ax: Axes | None, **line: Any) -> Axes:
     """The axes, with a line for each run's metric `what`."""
-    if what not in NAMES:
-        raise ValueError(f"what: expected one of {', '.join(NAMES)}, got {what!r}")
-    curves = getattr(result, what).reshape(-1, len(result.steps))
+    curves = getattr(result, inputs.choice("what", what, NAMES)).reshape(-1, len(result.steps))
     ax = ax or plt.subplots()[1]
     visible = np.where((curves > 1 / _VISIBLE) & (curves < _VISIBLE), curves, np.nan)
     keywords = style(result.method, label=_plain(result.label)) | normalize_kwargs(line, Line2D)

@@ -341,6 +341,14 @@ class Problem:
         """Whether the transition probabilities ``P`` are known, as they are not for a buffer."""
         return isinstance(self.source, Process)
 
+    def require_model(self, what: str) -> None:
+        """Raise a ValueError that says what a buffer cannot give.
+
+        :meta private:
+        """
+        if not self.has_model:
+            raise ValueError(f"problem: {what} need the transition matrix P, which a buffer lacks")
+
     @property
     def has_values(self) -> bool:
         """Whether the true :attr:`values` are known."""
@@ -457,10 +465,7 @@ class Problem:
 
     def _on_used(self, weights: Any) -> Array:
         """The weights of the used features."""
-        m = len(self.w0)
-        weights = dense(inputs.numbers("weights", weights))
-        if weights.shape[-1:] != (m,):
-            raise ValueError(f"weights: expected shape (..., {m}), got {weights.shape}")
+        weights = inputs.vectors("weights", weights, len(self.w0), finite=False)
         return weights if self.compact is self else weights[..., self.used]
 
     def _hold(self, source: Process | Buffer, w0: Any) -> "Problem":

@@ -9,7 +9,7 @@ import scipy
 
 from . import spectrum
 from ._data import inputs
-from ._limits import EPS, HALF_DIGITS, RESIDUAL, ROUNDING, TooLarge
+from ._limits import EPS, HALF_DIGITS, RESIDUAL, ROUNDING, require_at_most
 from ._linalg import Array, balance, frozen
 from ._linear import stability
 from ._linear.system import System
@@ -88,8 +88,8 @@ class RegularizationPath(Value):
 
         Needs true values, and at most 500 features.
         """
-        if (m := len(self.problem.compact.w0)) > MAX_FEATURES:
-            raise TooLarge(f"features: {m} exceed the limit of {MAX_FEATURES} for L2 intervals")
+        m, why = len(self.problem.compact.w0), "the intervals' ends are eigenvalues of size 2m"
+        require_at_most(MAX_FEATURES, "problem", m, "features", why)
         if not self.problem.values.any() or not self._target.any():
             return []
         points = self._test_points()

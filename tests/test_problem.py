@@ -63,7 +63,7 @@ def test_every_form_of_an_array_gives_the_same_problem(form, names):
         ({"rewards": [1j, 0, 0]}, "rewards: .*complex"),
         ({"features": [[1, 2], [3, np.nan], [5, 6]]}, r"features: entry \[1, 1\] is nan"),
         ({"features": np.ones((2, 3))}, r"features: expected shape \(3, m\)"),
-        ({"features": np.ones((3, 5001))}, "limit of 5000"),
+        ({"features": np.ones((3, 5001))}, "limit of 5,000"),
         ({"gamma": 1.5}, r"gamma: .*\[0, 1\]"),
         ({"gamma": np.nan}, "gamma: got nan"),
         ({"gamma": 1}, "gamma: .*states 0, 1, 2"),
@@ -158,7 +158,7 @@ def test_a_buffer_says_what_it_cannot_know():
         lambda: tdlib.fixed_point(buffer, "gd_expected"),
         lambda: tdlib.regularization_path(buffer).useful,
     ):
-        with pytest.raises(ValueError, match="unknown for a problem made from transitions"):
+        with pytest.raises(ValueError, match="made from transitions|which a buffer lacks"):
             ask()
     with pytest.raises(ValueError, match=r"done: entry \[1\] is 0.9"):
         Problem.from_transitions([1, 1], [0, 1], [1, 1], 0.5, done=[0, 0.9])

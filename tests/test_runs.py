@@ -165,7 +165,10 @@ def test_ten_times_the_steps_takes_no_more_memory(method, steps):
         ({"schedule": lambda t: [1, 2]}, "schedule: expected a factor for each"),
         ({"dtype": int}, "dtype"),
         ({"method": lambda problem, w: 0.0}, r"returned shape \(\)"),
-        ({"step_size": np.ones((10**5, 1)), "l2": np.ones(10**5)}, "limit of 2 GiB"),
+        (
+            {"step_size": np.ones((10**5, 1)), "l2": np.ones(10**5)},
+            "MiB of output exceed the limit of 2,048",
+        ),
     ],
 )
 def test_bad_requests(change, message):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._limits import INPUT_ROUNDING, SINGLE_PRECISION, TooLarge
+from .._limits import INPUT_ROUNDING, SINGLE_PRECISION, require_at_most
 from .._linalg import Array, Matrix, dense
 
 MAX_FEATURES = 5000
@@ -158,6 +158,21 @@ def vector(name: str, value: Any, length: int) -> Array:
     return dense(array).ravel()
 
 
+def vectors(name: str, value: Any, length: int, finite: bool = True) -> Array:
+    """An array of shape (..., length)."""
+    array = np.atleast_1d(dense(numbers(name, value)))
+    if array.shape[-1] != length:
+        raise ValueError(f"{name}: expected shape (..., {length}), got {array.shape}")
+    return require_finite(name, array) if finite else array
+
+
+def choice(name: str, value: Any, options: Iterable[Any]) -> Any:
+    """The value itself, if it is one of the options."""
+    if value not in list(options):
+        raise ValueError(f"{name}: expected one of {', '.join(map(str, options))}, got {value!r}")
+    return value
+
+
 def distribution(name: str, value: Any, length: int, ignored: Any = ()) -> Array:
     """Non-negative weights, normalized over the entries that are not ignored."""
     weights = vector(name, value, length)
@@ -199,11 +214,8 @@ def _require_flat(name: str, shape: tuple[int, ...]) -> None:
 
 def require_feature_limit(name: str, features: int) -> None:
     """Raise TooLarge if so many features in use are past the limit."""
-    if features > MAX_FEATURES:
-        raise TooLarge(
-            f"{name}: {features} features that are not always zero exceed the limit of "
-            f"{MAX_FEATURES}, because the analysis works on dense m-by-m matrices"
-        )
+    why = "the analysis works on dense m-by-m matrices"
+    require_at_most(MAX_FEATURES, name, features, "features that are not always zero", why)
 
 
 def clear_rows(matrix: Matrix, rows: Array) -> Matrix:

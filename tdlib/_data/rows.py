@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .. import _linalg
-from .._limits import ROUNDING, NoTrajectories
+from .._limits import ROUNDING, NoTrajectories, require_at_most
 from .._linalg import Array, Matrix, frozen, row_blocks, scale_rows, unit_scale
 from .._progress import progress
 from . import inputs
@@ -148,11 +148,8 @@ class Rows(ABC):
     @progress("Means over the rows")
     def means(self) -> Means:
         """A, b, C, H and g, in one pass over the rows."""
-        if (m := self.features.shape[1]) > inputs.MAX_FEATURES:
-            raise ValueError(
-                f"features: {m} columns are too many for dense matrices; "
-                "use problem.compact, which leaves out those that are always zero"
-            )
+        m, remedy = self.features.shape[1], "problem.compact leaves out those that are always zero"
+        require_at_most(inputs.MAX_FEATURES, "features", m, "columns", remedy)
         A = b = C = H = g = cast(Any, 0)
         with np.errstate(all="ignore"):
             for phi, delta, reward in self.weighted():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._data import inputs
-from .._limits import TooLarge
+from .._limits import require_at_most
 from .._linalg import Array, dense
 from ..methods import Method
 
@@ -18,8 +18,7 @@ def flat_batch(
     settings: dict[str, Any], starts: dict[str, Array], records: int, dtype: Any
 ) -> tuple[tuple[int, ...], tuple[Array, Array, Array], Array]:
     """The shape that the arguments broadcast to, each setting by run, and each run's state."""
-    if np.dtype(dtype).name not in ("float32", "float64"):
-        raise ValueError(f"dtype: expected float64 or float32, got {np.dtype(dtype)}")
+    inputs.choice("dtype", np.dtype(dtype).name, ["float64", "float32"])
     settings = {name: inputs.non_negative(name, value) for name, value in settings.items()}
     if (settings["momentum"] >= 1).any():
         raise ValueError(f"momentum: expected less than 1, got {settings['momentum'].max():g}")
@@ -59,17 +58,13 @@ def recorded_steps(steps: Any, record: Any) -> Array:
 
 def require_fits(output_bytes: int) -> None:
     """Raise TooLarge if the output is past the limit."""
-    if output_bytes > MAX_OUTPUT_BYTES:
-        raise TooLarge(
-            f"the recorded output would take {output_bytes / 2**30:.3g} GiB, over the limit of "
-            f"{MAX_OUTPUT_BYTES / 2**30:g} GiB; lower `record` or split the batch"
-        )
+    remedy, size = "lower `record` or split the batch", math.ceil(output_bytes / 2**20)
+    require_at_most(MAX_OUTPUT_BYTES / 2**20, "record", size, "MiB of output", remedy)
 
 
 def read_batch_size(method: Method, batch_size: Any, sampling: str | None) -> int:
     """How many transitions a step samples; 0 for the expected update."""
-    if sampling not in (None, "independent", "trajectory"):
-        raise ValueError(f"sampling: expected 'independent' or 'trajectory', got {sampling!r}")
+    inputs.choice("sampling", sampling, ["independent", "trajectory", None])
     if batch_size is None and sampling is None:
         return 0
     size = inputs.count("batch_size", 1 if batch_size is None else batch_size, least=1)
@@ -115,10 +110,6 @@ def read_starts(method: Method, w0: Any, h0: Any, m: int) -> dict[str, Array]:
 
 
 def _starts(name: str, value: Any, m: int) -> Array:
-    """An array of shape (..., m)."""
-    starts = np.atleast_1d(inputs.require_finite(name, dense(inputs.numbers(name, value))))
-    if m > 1 and starts.shape == (m, 1):
-        starts = starts[:, 0]
-    if starts.shape[-1] != m:
-        raise ValueError(f"{name}: expected shape (..., {m}), got {starts.shape}")
-    return starts
+    """An array of shape (..., m). A column is one start."""
+    starts = dense(inputs.numbers(name, value))
+    return inputs.vectors(name, starts[:, 0] if m > 1 and starts.shape == (m, 1) else starts, m)

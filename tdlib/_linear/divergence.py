@@ -5,18 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from .._limits import EPS, HALF_DIGITS, RESIDUAL, ROUNDING
-from .._linalg import Array, add_diagonal, balance, dense, solve_if_regular
+from .._limits import EPS, HALF_DIGITS, RESIDUAL, ROUNDING, NoFixedPoint
+from .._linalg import Array, add_diagonal, dense
 from ..methods import TD
 from ..spectrum import spectral_radius
+from . import fixed_points
 from .system import System
 from .tracing import traced
 
 BLOW_UP = 1e3  # errors this many times the rewards and the first values are no noise
 _MOST_WEIGHTS = 1000  # with more, a run is judged without decomposing a matrix
 _REAL_GROWTH = 10 * RESIDUAL  # of an update, over the terms that it is summed from
-# A direction that is only too weak to see holds the root of its weakness at most, of b.
-_REAL_DRIFT = 100 * HALF_DIGITS
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +59,8 @@ class Outcome:
     def _errors_grew(self) -> Array:
         """Which runs end with far larger TD errors than they began with."""
         problem, m = self.system.viewed, len(self.system.used)
-        states = self.start, self.middle, self.end
-        first, halfway, last = (np.sqrt(2 * problem.loss(x[..., :m])) for x in states)
+        states = np.broadcast_arrays(self.start, self.middle, self.end)
+        first, halfway, last = np.sqrt(2 * problem.loss(np.array(states)[..., :m]))
         rewards, values = problem.source.reward_size, abs(self.start[:, :m]) @ problem.source.scale
         blew_up = last > BLOW_UP * np.where(rewards + values > 0, rewards + values, np.inf)
         # A run on its way to a distant fixed point at most doubles in its second half.
@@ -92,14 +91,10 @@ class Outcome:
 
     def _drifting(self, system: System, moving: Array) -> Array:
         """Which of the moving runs have no fixed point, since b is not in the range of A."""
-        drifting, least = np.zeros_like(moving), _REAL_DRIFT * system.seen.source.reward_size
+        drifting = np.zeros_like(moving)
         for l2 in np.unique(self.l2[moving.any(axis=0)]):
-            matrix = add_diagonal(system.without_l2[0], l2 * system.method.in_w(len(system.target)))
-            scale = np.maximum(system.scale, np.sqrt(abs(matrix.diagonal())))
-            balanced, target = balance(matrix, scale), system.target / scale
-            if solve_if_regular(balanced, target) is not None:  # which spares the SVD
-                continue
-            left, values, _ = np.linalg.svd(dense(balanced))
-            if np.linalg.norm(target @ left[:, values < ROUNDING * max(values[0], 1)]) > least:
+            try:
+                fixed_points.solve(replace(system, l2=l2) if l2 else system)
+            except NoFixedPoint:
                 drifting |= moving & (self.l2 == l2)
         return drifting

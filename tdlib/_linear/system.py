@@ -165,18 +165,13 @@ def _mean(source: Rows, method: Method, power: int, u: int, v: int | None) -> Ma
 def _by_rows(source: Rows, rule: Coefficients) -> Callable[[Array], Array]:
     """The expected update as products with the rows, for one state or a stack of them."""
     rows = take(source, slice(None), source.table.probability)
-    basis, shares = (rows.features, rows.differences()), (rows.mu, rows.mu * rows.ratios)
-    transposed, pairs = [vectors.T for vectors in basis], np.argwhere(rule.pairs)
-    target = np.zeros((len(rule.own), rows.features.shape[1], 1))
-    for p, i, u in np.argwhere(rule.reward):
-        target[i, :, 0] += rule.reward[p, i, u] * (transposed[u] @ (shares[p] * rows.rewards))
+    factors = [(i, U.T, V, paid[:, None]) for i, U, V, paid in rule.factors(rows)]
 
     def update(states: Array) -> Array:
-        x = states.T.reshape(*target.shape[:2], -1)
-        moves = target - np.tensordot(rule.own, x, 1)
-        for p, i, u, j, v in pairs:
-            products = shares[p][:, None] * (basis[v] @ x[j])
-            moves[i] -= rule.pairs[p, i, u, j, v] * (transposed[u] @ products)
+        x = np.atleast_2d(states).T
+        moves = -np.tensordot(rule.own, x.reshape(len(rule.own), -1, x.shape[1]), 1)
+        for i, U, V, paid in factors:
+            moves[i] += U @ (rows.mu[:, None] * (paid - V @ x))
         return moves.reshape(states.T.shape).T
 
     return update

@@ -7,7 +7,7 @@ so a rule that branches, clips or indexes is never mistaken for one that does no
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import product
@@ -15,8 +15,10 @@ from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy import sparse
 
-from .._linalg import Array
+from .._data.buffer import Buffer
+from .._linalg import Array, Matrix, scale_rows
 from .._values import Value
 from ..methods import Method
 from ..problem import Problem, Transition
@@ -47,6 +49,19 @@ class Coefficients(Value):
         for p, i, u, j, v in np.argwhere(self.pairs):
             moves[i] -= self.pairs[p, i, u, j, v] * powers[p] * (basis[v] @ state[j]) * basis[u]
         return moves if len(moves) > 1 else moves[0]
+
+    def factors(self, rows: Buffer) -> Iterator[tuple[int, Matrix, Matrix, Array]]:
+        """Tuples (i, U, V, r): row t adds (r[t] − V[t]·x) U[t] to the state's vector i."""
+        basis, powers = (rows.features, rows.differences()), np.array([rows.ratios**0, rows.ratios])
+        join = sparse.hstack if sparse.issparse(rows.features) else np.hstack
+        for i, u in np.argwhere(self.pairs.any(axis=(0, 3, 4)) | self.reward.any(axis=0)):
+            read = []
+            for sizes in self.pairs[:, i, u].swapaxes(0, 1):  # of the products with each vector
+                needed = np.flatnonzero(sizes.any(axis=0))
+                terms = [scale_rows(sizes[:, v] @ powers, basis[v]) for v in needed]
+                read.append(sum(terms[1:], terms[0]) if terms else 0 * basis[0])
+            paid = self.reward[:, i, u] @ powers * rows.rewards
+            yield i, basis[u], join(read) if len(read) > 1 else read[0], paid
 
 
 class _Traced:

@@ -5,7 +5,6 @@ is then −Gₜe, with Gₜ = [Mₜ | Mₜ·centre − cₜ]. The covariance of 
 that of the last column the additive noise. Weight decay is the same for all, so it is left out.
 """
 
-from collections.abc import Iterator
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -16,23 +15,7 @@ from .._data.rows import Rows
 from .._limits import SINGLE_PRECISION
 from .._linalg import Array, Matrix, dense, scale_rows
 from .._linear.system import System, evaluate
-from .._linear.tracing import Coefficients
 from ..problem import Problem
-
-
-def _factors(rule: Coefficients, rows: Buffer) -> Iterator[tuple[int, Matrix, Matrix, Array]]:
-    """Tuples (i, U, V, r) such that row t adds (r[t] − V[t]·x) U[t] to the state's vector i."""
-    basis, powers = (rows.features, rows.differences()), np.array([rows.ratios**0, rows.ratios])
-    join = sparse.hstack if sparse.issparse(rows.features) else np.hstack
-    for i, u in np.argwhere(rule.pairs.any(axis=(0, 3, 4)) | rule.reward.any(axis=0)):
-        read = []
-        for sizes in rule.pairs[:, i, u].swapaxes(0, 1):  # of the products with each vector
-            terms = [
-                scale_rows(sizes[:, v] @ powers, basis[v]) for v in range(2) if sizes[:, v].any()
-            ]
-            read.append(sum(terms[1:], terms[0]) if terms else 0 * basis[0])
-        paid = rule.reward[:, i, u] @ powers * rows.rewards
-        yield i, basis[u], join(read) if len(read) > 1 else read[0], paid
 
 
 def mean_square(system: System, source: Rows, W: Array | None) -> Matrix:
@@ -40,7 +23,7 @@ def mean_square(system: System, source: Rows, W: Array | None) -> Matrix:
     m, total = len(system.used), 0
     assert system.coefficients
     for rows in batches(source, 1 if sparse.issparse(source.features) else m):
-        pairs = combinations_with_replacement(_factors(system.coefficients, rows), 2)
+        pairs = combinations_with_replacement(system.coefficients.factors(rows), 2)
         for (i, left, V, _), (j, right, other, _) in pairs:
             if W is None and i != j:
                 continue
@@ -87,7 +70,7 @@ def _single_updates(system: System, rows: Buffer, centre: Array) -> Array:
     """Gₜ for each of the rows."""
     m, G = len(system.used), np.zeros((len(rows.mu), len(centre), len(centre) + 1))
     if system.coefficients:
-        for i, U, V, paid in _factors(system.coefficients, rows):
+        for i, U, V, paid in system.coefficients.factors(rows):
             read = np.column_stack([dense(V), V @ centre - paid])
             G[:, i * m : (i + 1) * m] += dense(U)[:, :, None] * read[:, None]
         return G

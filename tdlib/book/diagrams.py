@@ -54,8 +54,7 @@ def draw_process(
     >>> [text.get_text() for text in ax.texts]
     ['A', 'B']
     """
-    if not problem.has_model:
-        raise ValueError("problem: a diagram needs the transition matrix P, which a buffer lacks")
+    problem.require_model("diagrams")
     P, n = dense(problem.P), len(problem.mu)
     centres = inputs.require_finite("positions", dense(inputs.numbers("positions", positions)))
     if centres.shape != (n, 2) or len(np.unique(centres, axis=0)) < n:

@@ -10,9 +10,11 @@ from .._limits import NoDistribution, TooLarge
 from .._linear import fixed_points
 from .._linear.tracing import trace
 from ..methods import METHODS, TD, Method, target_network, traces
+from .advice import Advice
 from .study import Study
 
 MOST_FEATURES = 100  # for a printed report to try more than L2 and the sampling weights
+_MOST_ROWS = 200_000  # and to work out a cure's advice for samples
 _DECAYS = 0.5, 0.9, 0.99
 _TARGET_SPEEDS = 0.1, 0.01, 0.001  # as shares of TD's fastest eigenvalue
 _LEAST_L2 = 1e-6  # likewise; any less would take millions of steps to act
@@ -27,6 +29,12 @@ class Attempt(NamedTuple):
     applies: bool = True
 
 
+class Choice(NamedTuple):
+    place: int  # among the attempts
+    study: Study
+    advice: Advice | None  # for single samples, unless that would take long
+
+
 def many(count: float, noun: str) -> str:
     """A count with its noun, such as "1,200 steps"."""
     number = f"{round(count):,}" if count < 1e8 else f"{count:.3g}"
@@ -39,20 +47,44 @@ def is_plain_td(study: Study) -> bool:
     return system.seen is system.problem and system.coefficients == trace(TD, 1.0, False)
 
 
-def search_quickly(failed: Study) -> tuple[Attempt, ...]:
-    """The kinds that cost about as much as the verdict."""
-    if failed.is_sound or not is_plain_td(failed):
-        return ()
-    return _weight_decay(failed), _reweighting(failed)
-
-
-def search_further(failed: Study) -> tuple[Attempt, ...]:
-    """The attempts that each cost several verdicts: traces, a target network and other methods."""
+def search(failed: Study, thorough: bool) -> list[Attempt]:
+    """Each kind's attempt. Those that cost several verdicts are made only if `thorough`."""
     if failed.is_sound:
-        return ()
-    if not is_plain_td(failed):
-        return (_other_method(failed),)
-    return _traces(failed), _target(failed), _other_method(failed)
+        return []
+    kinds = [_weight_decay, _reweighting] + [_traces, _target] * thorough
+    kinds = kinds * is_plain_td(failed) + [_other_method] * thorough
+    for kind in kinds:
+        if kind not in failed.attempts:
+            failed.attempts[kind] = kind(failed)
+    return [failed.attempts[kind] for kind in kinds]
+
+
+def are_relevant(study: Study) -> bool:
+    """Whether a report should show cures. They only distract from some failures."""
+    if study.is_sound or study.drifts or study.slow_growth:
+        return False
+    return study.verdict != "converges" or _is_worth_it(study, study.error(study.best_weights))
+
+
+def best(failed: Study, attempts: list[Attempt], sampling: str) -> Choice | None:
+    """The most accurate of the attempts that work with samples, and of equals the most general."""
+    for place in sorted(range(len(attempts)), key=lambda k: (attempts[k].error, -k)):
+        cured = attempts[place].study
+        if not cured or not _is_worth_it(failed, attempts[place].error):
+            break
+        if sampling == "trajectory" and not cured.problem.source.has_trajectories:
+            continue  # an online learner cannot draw by other weights
+        if len(failed.problem.source.table.probability) > _MOST_ROWS:
+            return Choice(place, cured, None)
+        advice = cured.advice(1, "trajectory" if cured.follows_trajectories else sampling)
+        if not advice.stops_short:
+            return Choice(place, cured, advice)
+    return None
+
+
+def _is_worth_it(failed: Study, error: float) -> bool:
+    """Whether this error is clearly less than that of predicting zero."""
+    return error <= 0.9 * failed.error(0 * failed.problem.w0)
 
 
 def _works(study: Study) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from .. import spectrum
 from .._data import inputs
 from .._fast.request import read_batch_size
-from .._limits import BUDGET, NoFixedPoint, TooLarge
+from .._limits import BUDGET, NoFixedPoint, require_at_most
 from .._linalg import Array, dense, frozen
 from .._linear.equations import best_fit
 from .._linear.tracing import is_traced
@@ -21,7 +21,6 @@ from ..problem import Problem
 from ..runs import Run, run
 from . import cures, expected, findings, text
 from .advice import Advice
-from .cures import Attempt
 from .study import Draws, Study
 
 _CURVE_WEIGHTS = 64  # the map of the second moment then has 2,145 rows
@@ -249,17 +248,13 @@ class Report(Value):
         >>> report.learning_curve([0, 100, 10**6], step_size=0.5).round(4)
         array([14.2335,  1.2916,  0.9692])
         """
-        if metric not in (metrics := ["distance", "rmsve", "rmspbe", "value_error"]):
-            raise ValueError(f"metric: expected one of {', '.join(metrics)}, got {metric!r}")
+        inputs.choice("metric", metric, ["distance", "rmsve", "rmspbe", "value_error"])
         counts = [inputs.count("steps", count) for count in np.ravel(steps)]
         step_size = _step(self._own, self.verdict) if step_size is None else step_size
         d, rows = len(self._study.dynamics.start), len(self.problem.source.table.probability)
-        if d > _CURVE_WEIGHTS or rows * d**4 > 100 * BUDGET:
-            raise TooLarge(
-                f"problem: {d:,} weights and {rows:,} transitions are too many for an exact curve, "
-                f"which allows {_CURVE_WEIGHTS} weights and {100 * BUDGET:.0e}/weights^4 "
-                "transitions; average runs over seeds"
-            )
+        remedy = "that is too many for an exact curve, so average runs over seeds"
+        require_at_most(_CURVE_WEIGHTS, "problem", d, "weights", remedy)
+        require_at_most(100 * BUDGET / d**4, "problem", rows, "transitions", remedy)
         if self.sampling == "trajectory" or not (moment := self._study.second_moment):
             raise ValueError(
                 "method: an exact curve needs a linear method whose batches average independent "
@@ -395,10 +390,10 @@ class Report(Value):
         """:meth:`Problem.rmsve` at :attr:`weights`. Like the next six, it needs true values."""
         return float(self.problem.rmsve(self.weights))
 
-    @cached_property
+    @property
     def best_rmsve(self) -> float:
         """The least RMSVE that any weights have."""
-        return float(self.problem.rmsve(best_fit(self.problem, self.problem.mu)))
+        return float(self.problem.rmsve(self._study.best_weights))
 
     @property
     def zero_rmsve(self) -> float:
@@ -435,7 +430,7 @@ class Report(Value):
         network and other methods, which takes tens of times as long as the verdict.
         """
         found = []
-        for kind, advice, study, *_ in self._quick_attempts + self._further_attempts:
+        for kind, advice, study, *_ in cures.search(self._study, thorough=True):
             draws = self.batch_size, self.sampling
             if study and study.follows_trajectories:
                 draws = 1, "trajectory"
@@ -474,24 +469,13 @@ class Report(Value):
         return [self.advice(size, self.sampling) for size in sizes] + [study.advice()]
 
     @cached_property
-    def _quick_attempts(self) -> tuple[Attempt, ...]:
-        """The cures that any printed report tries."""
-        return cures.search_quickly(self._study)
-
-    @cached_property
-    def _further_attempts(self) -> tuple[Attempt, ...]:
-        """The others."""
-        return cures.search_further(self._study)
-
-    @cached_property
     @progress("Report")
     def _rows(self) -> list[list[str]]:
         """The printed report."""
         study, few = self._study, len(self._study.system.used) <= cures.MOST_FEATURES
-        if study.drifts or study.slow_growth:  # cures would only distract
-            return list(text.rows(study, self._columns, (), self.sampling))
-        attempts = self._quick_attempts + (self._further_attempts if few else ())
-        return list(text.rows(study, self._columns, attempts, self.sampling))
+        attempts = cures.search(study, thorough=few) if cures.are_relevant(study) else []
+        choice = cures.best(study, attempts, self.sampling or "independent") if few else None
+        return list(text.rows(study, self._columns, attempts, choice))
 
     def __repr__(self) -> str:
         return text_table(self._rows)

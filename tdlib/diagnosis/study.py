@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from .. import spectrum
 from .._limits import BUDGET, HALF_DIGITS, LARGE, RESIDUAL, SMALL
 from .._linalg import Array, frozen
 from .._linear.dynamics import Dynamics
+from .._linear.equations import best_fit
 from .._linear.system import System
 from .._noise import bounds
 from .._noise.covariance import is_mean_of_rows
@@ -36,6 +38,7 @@ class Study:
         self.problem, self.method = problem, method
         self.system = System.of(problem, method, l2, start=l2 * problem.w0)
         self.dynamics = Dynamics(self.system)
+        self.attempts: dict[Any, Any] = {}  # at a cure, by the function that made each
         self._bounds = bounds.Bounds(self.dynamics)
         self._advice: dict[Draws, Advice] = {}
 
@@ -82,6 +85,11 @@ class Study:
         weights = self.problem.w0.copy()
         weights[self.system.used] = self.goal
         return frozen(weights)
+
+    @cached_property
+    def best_weights(self) -> Array:
+        """Those with the least RMSVE."""
+        return best_fit(self.problem, self.problem.mu)
 
     @property
     def follows_trajectories(self) -> bool:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._data.mistakes import likely_mistakes
-from .._linear.equations import best_fit
 from .._linear.tracing import is_traced
 from . import findings
 from .advice import Advice
-from .cures import MOST_FEATURES, Attempt, is_plain_td, many
+from .cures import MOST_FEATURES, Attempt, Choice, is_plain_td, many
 from .plans import CLOSE, three_digits
 from .signed import STARTS
 from .study import Study
@@ -17,18 +16,16 @@ from .study import Study
 Row = list[str]
 _CURES = {"l2": "L2", "sampling": "Reweighting", "traces": "Traces", "target": "Target network"}
 _CURES["method"] = "Other method"
-_WORTH_IT = 0.9  # a cure must leave less than this share of the error of predicting zero
-_MOST_ROWS = 200_000  # for a report to work out a cure's sampled advice unasked
 _SURE = 3  # standard errors; more than the usual two, as the least of many eigenvalues is picked
 
 
 def rows(
-    study: Study, columns: list[Advice], attempts: tuple[Attempt, ...], sampling: str | None
+    study: Study, columns: list[Advice], attempts: list[Attempt], choice: Choice | None
 ) -> Iterator[Row]:
     """The headline, likely mistakes, what to do, and then why."""
     yield [_headline(study, columns)]
     yield from (["Check", mistake] for mistake in likely_mistakes(study.problem.source))
-    yield ["What to do", _what_to_do(study, columns) or _instead(study, attempts, sampling)]
+    yield ["What to do", " ".join(_what_to_do(study, columns, attempts, choice))]
     if any(advice.step_size for advice in columns):
         yield from _table(columns)
         yield ["Update", _update(study)]
@@ -87,54 +84,43 @@ def _roughly(steps: float) -> str:
     return many(float(f"{max(steps, 1):.2g}"), "step")
 
 
-def _what_to_do(study: Study, columns: list[Advice]) -> str:
-    """The one thing to do next, or nothing if that is to take a cure."""
+def _what_to_do(
+    study: Study, columns: list[Advice], attempts: list[Attempt], choice: Choice | None
+) -> Iterator[str]:
+    """Sentences on the one thing to do next."""
     if study.drifts:
-        return "Mark where episodes end, in `done` or `terminal`, or take gamma < 1."
-    if not len(study.dynamics.modes.kept):
-        return "Check the features and the sampling weights: no update ever moves the weights."
-    if study.is_sound or study.slow_growth:
-        notes = " ".join(dict.fromkeys(advice.note for advice in columns if advice.note))
+        yield "Mark where episodes end, in `done` or `terminal`, or take gamma < 1."
+    elif not len(study.dynamics.modes.kept):
+        yield "Check the features and the sampling weights: no update ever moves the weights."
+    elif study.is_sound or study.slow_growth:
         if not columns[0].step_size:
-            return f"{notes} Try step sizes with `tdlib.compare`, on runs as long as yours."
-        train = "Take the step size and the steps from the column for your way of training."
-        if len(columns) == 1:
-            train = "Train with the step size below. Samples need a smaller one: pass `batch_size`."
-        return f"{train} {notes}".strip()
-    return ""
+            yield "Try step sizes with `tdlib.compare`, on runs as long as yours."
+        elif len(columns) == 1:
+            yield "Train with the step size below. Samples need a smaller one: pass `batch_size`."
+        else:
+            yield "Take the step size and the steps from the column for your way of training."
+        yield from dict.fromkeys(advice.note for advice in columns if advice.note)
+    else:
+        first = {"diverges": "No step size helps. ", "marginal": "No step size is known to work. "}
+        yield first.get(study.verdict, "") + _instead(study, attempts, choice)
 
 
-def _instead(study: Study, attempts: tuple[Attempt, ...], sampling: str | None) -> str:
+def _instead(study: Study, attempts: list[Attempt], choice: Choice | None) -> str:
     """What to do where the method fails."""
-    first = {"diverges": "No step size helps. ", "marginal": "No step size is known to work. "}
-    return first.get(study.verdict, "") + _best_cure(study, attempts, sampling or "independent")
-
-
-def _best_cure(study: Study, attempts: tuple[Attempt, ...], sampling: str) -> str:
-    """The most accurate of the attempts that work with samples, and of equals the most general."""
-    working = sorted((x.error, -place) for place, x in enumerate(attempts) if x.study)
     if len(study.system.used) > MOST_FEATURES:
-        first = "Add L2, as below; `report.cures[0].report` has its step sizes. " * bool(working)
+        first = "Add L2, as below; `report.cures[0].report` has its step sizes. "
+        first *= any(attempt.study for attempt in attempts)
         return f"{first}`report.cures` tries other methods, which takes far longer at this size."
-    zero = study.error(0 * study.problem.w0)
-    for error, place in working:
-        kind, _, cured, *_ = attempts[-place]
-        assert cured
-        if error > _WORTH_IT * zero:
-            break
-        if sampling == "trajectory" and not cured.problem.source.has_trajectories:
-            continue  # an online learner cannot draw by other weights
-        use = f'Use {_name(cured)}, as under "{_CURES[kind]}" below.'
-        if len(study.problem.source.table.probability) > _MOST_ROWS:
-            return f"{use} Print `report.cures[{-place}].report` to see how it does with samples."
-        advice = cured.advice(1, "trajectory" if cured.follows_trajectories else sampling)
-        if not advice.stops_short:
-            return (
-                f"{use} With {title(advice)}, take "
-                f"{many(advice.steps, 'step')} of size {advice.step_size:g}. For other ways of "
-                f"training, print `report.cures[{-place}].report`."
-            )
-    return "Change the features or the data: no cure ends well within reach of single samples."
+    if not choice:
+        return "Change the features or the data: no cure ends well within reach of single samples."
+    place, cured, advice = choice
+    use = f'Use {_name(cured)}, as under "{_CURES[attempts[place].kind]}" below.'
+    if not advice:
+        return f"{use} Print `report.cures[{place}].report` to see how it does with samples."
+    return (
+        f"{use} With {title(advice)}, take {many(advice.steps, 'step')} of size "
+        f"{advice.step_size:g}. For other ways of training, print `report.cures[{place}].report`."
+    )
 
 
 def _table(columns: list[Advice]) -> Iterator[Row]:
@@ -222,10 +208,9 @@ def _accuracy(study: Study) -> str:
     if ends and not study.error(study.weights):
         words = "It ends at the true values, wherever there are data."
     else:
-        best = best_fit(problem, problem.mu)
         ours = f"{study.error(study.weights):.3g} at the fixed point, " if ends else ""
         words = f"The RMS error against the true values (RMSVE) is {ours}"
-        words += f"{study.error(best):.3g} for the best weights, and {zero}."
+        words += f"{study.error(study.best_weights):.3g} for the best weights, and {zero}."
     unseen = int(np.sum(problem.mu == 0)) - len(problem.terminal)
     if ends and (unseen or study.vacuous):
         kind = "state" if problem.has_model else "row"
@@ -236,7 +221,7 @@ def _accuracy(study: Study) -> str:
     return words
 
 
-def _cures(attempts: tuple[Attempt, ...]) -> Iterator[Row]:
+def _cures(attempts: list[Attempt]) -> Iterator[Row]:
     """A row for each cure that works, and one for those that were tried in vain."""
     yield from ([_CURES[x.kind], x.advice] for x in attempts if x.study)
     if failed := [x.advice for x in attempts if x.applies and not x.study]:

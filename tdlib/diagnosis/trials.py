@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from .._limits import BUDGET, SMALL
 from .._linalg import Array, highest_from_here
@@ -43,10 +42,9 @@ class Trials:
     @cached_property
     def affordable(self) -> int:
         """The steps that all seeds and rungs take in about a second."""
-        system, features = self.dynamics.system, self.dynamics.system.viewed.features
-        method, (rows, active) = system.method, features.shape
-        if sparse.issparse(features):  # a trace keeps a feature active for many steps
-            active = min(active, features.nnz / rows * (30 if method.decay else 1))
+        system, method = self.dynamics.system, self.dynamics.system.method
+        # A trace keeps a feature active for many steps.
+        active = min(system.viewed.source.active * (30 if method.decay else 1), len(system.used))
         cost = 45 * (active + 3) * method.vectors**1.5 * (1 + system.weight_decay.any())
         cost = cost if is_traced(method) else 8e5
         samples = min(BUDGET / (cost * len(self.seeds)), MOST_SAMPLES)

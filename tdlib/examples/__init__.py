@@ -101,8 +101,7 @@ def grid_world(size: int = 10, gamma: Any = 1, basis: str = "monomial") -> Defin
     size = inputs.count("size", size, least=2)
     last, cells = size - 1, size * size
     inputs.require_feature_limit("size", cells)
-    if basis not in ("monomial", "legendre"):
-        raise ValueError(f"basis: expected 'monomial' or 'legendre', got {basis!r}")
+    inputs.choice("basis", basis, ["monomial", "legendre"])
 
     def move(cell: int) -> int:
         row, column = divmod(cell, size)
@@ -309,8 +308,7 @@ def off_policy_walk(features: str = "tabular", gamma: float = 1) -> Problem:
         "inverted": (1 - np.eye(5)) / 2,
         "dependent": overlapping / np.linalg.norm(overlapping, axis=1, keepdims=True),
     }
-    if features not in tables:
-        raise ValueError(f"features: expected one of {', '.join(tables)}, got {features!r}")
+    inputs.choice("features", features, tables)
     P, rewards = np.stack([np.eye(7, k=-1), np.eye(7, k=1)], axis=1), np.zeros((7, 2))
     rewards[1, 0], rewards[5, 1] = -1, 1
     table, start = np.pad(tables[features], ((1, 1), (0, 0))), np.eye(7)[3]

@@ -6,10 +6,12 @@ linear in the weights. It involves neither γ nor the rewards. For γ < 1 it is 
 converge, and far from necessary.
 """
 
+from functools import partial
+
 import numpy as np
 
 from .._data.rows import Rows
-from .._limits import LARGE, RESIDUAL, ROUNDING, SOLVER, NoDistribution, TooLarge
+from .._limits import LARGE, RESIDUAL, ROUNDING, SOLVER, NoDistribution, require_at_most
 from .._linalg import Array, balance, blocks, compress, decompose, dense, scale_rows
 from .._progress import progress
 from ..problem import Problem
@@ -123,8 +125,9 @@ def td_do(problem: Problem) -> Array:
     """
     problem = Problem.of(problem.compact.source.one_discount)
     n, m = problem.features.shape
-    _require_at_most(MAX_FEATURES, m, "features")
-    _require_at_most(MAX_ROWS, n, "states or rows")
+    within = partial(require_at_most, name="problem", why="kolter.margin has no such limit")
+    within(MAX_FEATURES, count=m, what="features")
+    within(MAX_ROWS, count=n, what="states or rows")
     live = np.setdiff1d(np.arange(n), problem.terminal)
     rows = np.hstack(
         [dense(problem.features[live]), dense(problem.next_features[live])], dtype=float
@@ -133,8 +136,10 @@ def td_do(problem: Problem) -> Array:
     keys = np.ascontiguousarray(rows).view(f"V{2 * m * rows.itemsize}").ravel()
     _, first, group = np.unique(keys, return_index=True, return_inverse=True)
     mu = np.bincount(group, problem.mu[live])
-    _require_at_most(min(MAX_DISTINCT, MAX_WORK // m**2), len(mu), f"distinct rows of {m} features")
-    _require_at_most(MAX_UNVISITED, int(np.sum(mu == 0)), "distinct unvisited rows")
+    within(
+        min(MAX_DISTINCT, MAX_WORK // m**2), count=len(mu), what=f"distinct rows of {m} features"
+    )
+    within(MAX_UNVISITED, count=np.sum(mu == 0), what="distinct unvisited rows")
     if holds(problem):
         return problem.mu.copy()
 
@@ -151,12 +156,3 @@ def td_do(problem: Problem) -> Array:
             if holds(problem.with_mu(weights)):
                 return weights
     raise NoDistribution(UNDECIDED)
-
-
-def _require_at_most(limit: int, count: int, what: str) -> None:
-    """Raise TooLarge if the count is past the limit."""
-    if count > limit:
-        raise TooLarge(
-            f"problem: {count:,} {what} exceed td_do's limit of {limit:,}; "
-            "kolter.margin and kolter.holds have no such limit"
-        )

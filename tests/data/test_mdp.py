@@ -106,7 +106,7 @@ def test_only_used_features_count_towards_the_limit():
         assert_allclose(ours.rmspbe, theirs.rmspbe)
     with pytest.raises(ValueError, match="problem.compact"):
         problem.A  # noqa: B018
-    with pytest.raises(ValueError, match="5001 features .* limit of 5000"):
+    with pytest.raises(ValueError, match="5,001 features .* limit of 5,000"):
         Problem.from_transitions(sparse.eye_array(5001), [0] * 5001, sparse.eye_array(5001), 0.9)
 
 

@@ -148,8 +148,20 @@ def test_the_limit_on_a_walk_whose_reward_is_far_away():
     paid, table = np.eye(603)[-2] / 2, np.eye(603)[:, 1:-1]
     problem = tdlib.Problem(P, paid, table, 1, terminal=[0, 602], start=np.eye(603)[301])
     report = tdlib.diagnose(problem, sampling="trajectory")
-    assert 0.999 <= report.max_step_size <= 1.5 and report.steps > 0
+    # Up to 1 a step averages two values. The step sizes that are tried lie 3% apart.
+    assert 0.97 <= report.max_step_size <= 1.03 and report.steps > 0
     assert not report.run(10**6, seed=range(5), record=2).diverged.any()
+
+
+def test_dense_and_sparse_tiles_get_the_same_advice():
+    states, rewards, next_states, done = classic_control.play("MountainCar-v0")
+    now, then = (sparse.csr_array(classic_control.tiles(x, 4)) for x in (states, next_states))
+    stored_sparse, stored_dense = (
+        tdlib.diagnose(tdlib.Problem.from_transitions(a, rewards, b, 0.99, done)).advice(1)
+        for a, b in ((now, then), (now.toarray(), then.toarray()))
+    )
+    assert stored_dense.steps == stored_sparse.steps
+    assert stored_dense.step_size == pytest.approx(stored_sparse.step_size, rel=0.01)
 
 
 def test_the_limit_where_features_grow_late():

@@ -110,7 +110,9 @@ def test_a_forgotten_terminal_state_is_pointed_out():
 def test_a_condition_that_holds_already_is_no_cure():
     report = diagnose(Problem([[0, 1], [1, 0]], [1, -1], [1, 1], 0.9))
     assert report.vacuous and not any(cure.report for cure in report.cures)
-    assert "Kolter's condition already" in words(report) and "Change the features" in words(report)
+    assert "Kolter's condition already" in report.cures[1].advice
+    # No weights beat zero here, so the report does not list what was sure to fail.
+    assert "Change the features" in words(report) and "in vain" not in words(report)
 
 
 def test_traces_a_target_network_and_tdrc_are_tried():

@@ -51,6 +51,19 @@ def test_a_bound_beyond_256_weights_sees_a_rare_large_row(seed, rare):
     assert_safe_and_close(bound, exact)
 
 
+@pytest.mark.parametrize("rare", [1, 30])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_bound_that_begins_on_a_sample_sees_a_row_that_the_sample_misses(seed, rare):
+    rng = np.random.default_rng(seed)
+    now, then = rng.normal(size=(2, 5000, 3)) @ rng.normal(size=(3, 3))
+    then = 0.8 * now @ linalg.expm(rng.normal(size=(3, 3)) / 20) + then / 5
+    now[0] *= rare
+    large, small = side_by_side(now, then, 12, rng.lognormal(0, 0.5, 5000))
+    exact, bound = (diagnose(x).advice(1) for x in (small, large))
+    assert exact.max_step_size and not bound.measured
+    assert_safe_and_close(bound.max_step_size, exact.max_step_size)
+
+
 @pytest.mark.parametrize("n", [60, 300])
 @pytest.mark.parametrize("batch_size", [1, 32])
 def test_a_long_chain(n, batch_size):

@@ -20,14 +20,13 @@ from .simd import add_product, first, inline, kernel, load_like, multiply_add, s
 
 LONG_ROW = 32  # entries, from which a single run takes SIMD vectors along a full row
 _AHEAD = 24  # transitions; about as long as memory takes to answer
-_ONE, _TWO = np.uint64(1), np.uint64(2)  # unsigned indices spare the test for a negative one
 
 
 @inline
 def _entries(pack: Any, k: int, vector: int) -> Any:
     """Where a transition's packed vector begins and ends."""
-    at = np.uint64(3 * k + vector)
-    return np.uint64(pack[0][at]), np.uint64(pack[0][at + _ONE])
+    at = np.uint64(3 * k + vector)  # unsigned indices spare the test for a negative one
+    return np.uint64(pack[0][at]), np.uint64(pack[0][at + np.uint64(1)])
 
 
 @inline
@@ -63,25 +62,13 @@ def _add(
     lanes: Any, pack: Any, k: int, vector: int, state: Array, block: int, m: int, size: Any
 ) -> None:
     """Add `size` times a packed vector to a block, for each run."""
-    (entry, end), columns, values = _entries(pack, k, vector), pack[1], pack[2]
-    width, offset, four = len(lanes), block * m * len(lanes), np.uint64(4)
-    if _is_long_row(lanes, vector, end - entry, m):
-        for column in range(end - entry):
-            state[np.uint64(offset) + column] += first(size) * values[entry + column]
-        entry = end
-    # Some CPUs hold back every load until they know where earlier stores go. So look up four
-    # places before the first store.
-    while entry + four <= end:
-        b, c, d = entry + _ONE, entry + _TWO, entry + _TWO + _ONE
-        at_a, at_b, at_c, at_d = columns[entry], columns[b], columns[c], columns[d]
-        add_product(state, at_a * width + offset, values[entry], size)
-        add_product(state, at_b * width + offset, values[b], size)
-        add_product(state, at_c * width + offset, values[c], size)
-        add_product(state, at_d * width + offset, values[d], size)
-        entry += four
-    while entry < end:
-        add_product(state, columns[entry] * width + offset, values[entry], size)
-        entry += _ONE
+    (low, high), columns, values = _entries(pack, k, vector), pack[1], pack[2]
+    if _is_long_row(lanes, vector, high - low, m):
+        for column in range(high - low):
+            state[np.uint64(block * m) + column] += first(size) * values[low + column]
+    else:
+        for entry in range(low, high):
+            add_product(state, (block * m + columns[entry]) * len(lanes), values[entry], size)
 
 
 @inline
