@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -58,6 +59,18 @@ def _varying(system: System) -> Matrix:
     return system.matrix - sparse.kron(sparse.csr_array(system.weight_decay), eye, format="csr")
 
 
+class _Pass(NamedTuple):
+    """For one W: MᵀW + WM, MᵀWM, and what the noise of single samples adds to the second."""
+
+    fall: Array
+    drift: Array
+    noise: Array
+
+    def limit(self, batch_size: int) -> float:
+        """The step size that this W proves safe."""
+        return 1 / _largest(self.drift + self.noise / batch_size, self.fall)
+
+
 @dataclass(frozen=True, eq=False)
 class Bounds:
     """For a rule with coefficients. What does not depend on the batch size is computed once."""
@@ -66,12 +79,23 @@ class Bounds:
 
     def limit(self, batch_size: int) -> tuple[float, bool]:
         """A step size that independent draws allow, and whether that is proved."""
-        if len(self.dynamics.modes.kept) <= LARGE:
-            known = self._by_squared_norm(batch_size) if self._root[1] else 0.0
-            return self._by_power_iteration(batch_size, known), True
-        if self.dynamics.system.method.auxiliary:  # with two vectors, W = I bounds nothing
+        large = len(self.dynamics.modes.kept) > LARGE
+        if large and self.dynamics.system.method.auxiliary:  # then W = I bounds nothing
             return np.inf, False
-        return self._by_squared_norm(batch_size), self._root[1]
+        limit, ceiling = self._with_identity(batch_size)
+        if large or limit * _CLOSE >= ceiling:
+            return limit, self._root[1]
+        passes, radius = self._for_single_samples
+        limit = max(limit, *(one.limit(batch_size) for one in passes))
+        # A batch raises the limit by its size at most, so their W may serve it too.
+        if batch_size > 1 and limit * radius * _CLOSE < batch_size:
+            passes, _ = self._power_iteration(batch_size, limit)
+        return max(limit, *(one.limit(batch_size) for one in passes)), True
+
+    @cached_property
+    def _for_single_samples(self) -> tuple[list[_Pass], float]:
+        """What power iteration finds for batches of one."""
+        return self._power_iteration(1, self._with_identity(1)[0])
 
     @cached_property
     def _root(self) -> tuple[Array | None, bool]:
@@ -98,27 +122,29 @@ class Bounds:
         """The mean of MₜᵀMₜ."""
         return mean_square(self.dynamics.system, self.dynamics.system.seen.source, None)
 
-    def _by_squared_norm(self, batch_size: int) -> float:
-        """The bound with W = I, by the Lanczos method, whose residual bounds what it lacks."""
-        matrix, varying = self.dynamics.system.matrix, _varying(self.dynamics.system)
+    def _with_identity(self, batch_size: int) -> tuple[float, float]:
+        """The bound with W = I, or 0; and by Collatz and Wielandt, one that no W can beat."""
+        system, large = self.dynamics.system, len(self.dynamics.modes.kept) > LARGE
+        matrix, varying = system.matrix, _varying(system)
 
-        def times(x: Array) -> Array:
-            e = linalg.solve_triangular(self._root[0], x.ravel(), check_finite=False)
+        def times(x: Array) -> Array:  # by S(I), in the coordinates that make M + Mᵀ the identity
+            e = linalg.solve_triangular(self._root[0], x, check_finite=False)
             noise = self._square @ e - varying.T @ (varying @ e)
             image = matrix.T @ (matrix @ e) + noise / batch_size
             return linalg.solve_triangular(self._root[0], image, "T", check_finite=False)
 
-        start = np.random.default_rng(0).normal(size=matrix.shape[0])
-        if len(start) == 1:
-            return 1 / float(times(start)[0] / start[0])
-        operator = LinearOperator(matrix.shape, times, dtype=float)
-        (value,), vector = eigsh(operator, 1, which="LA", v0=start, tol=1e-2)
-        return 1 / float(value + np.linalg.norm(operator @ vector - value * vector))
+        if large:
+            return 1 / _largest_by_lanczos(LinearOperator(matrix.shape, times, dtype=float)), np.inf
+        if not self._root[1]:
+            return 0.0, np.inf
+        least, most = np.linalg.eigvalsh(times(np.eye(matrix.shape[0])))[[0, -1]].tolist()
+        return 1 / most, 1 / least if least > 0 else np.inf
 
-    def _by_power_iteration(self, batch_size: int, limit: float) -> float:
-        """A bound that is close, since power iteration on Y ↦ S(L⁻¹Y) finds the best W = L⁻¹Y.
+    def _power_iteration(self, batch_size: int, limit: float) -> tuple[list[_Pass], float]:
+        """The passes over all rows, and an estimate of the radius of Y ↦ S(L⁻¹Y).
 
-        Each pass solves a Lyapunov equation L(W) = MᵀW + WM = Y. `limit` is known to be safe.
+        Iterating that map finds the best W = L⁻¹Y, where L(W) = MᵀW + WM. One over its radius is
+        the true limit, and `limit` is a step known to be safe.
         """
         system, modes, rng = self.dynamics.system, self.dynamics.modes, np.random.default_rng(0)
         scale, varying = system.scale[modes.kept], dense(_varying(system))
@@ -129,6 +155,7 @@ class Bounds:
         Y = _raised(self.dynamics.metric + np.diag(RESIDUAL * scale**2), scale)
         # Sizes are measured in all features, so that it does not matter which the modes left out.
         gains, unit = [np.inf], dense(gram(modes.basis, system.scale**2))
+        passes: list[_Pass] = []
         for done in range(_PASSES):
             rows = source
             if done < samples:
@@ -136,18 +163,19 @@ class Bounds:
             W, full = solve(Y), np.zeros_like(varying)
             full[np.ix_(modes.kept, modes.kept)] = W
             noise = dense(mean_square(system, rows, full)) - varying.T @ full @ varying
-            noise = modes.basis.T @ noise @ modes.basis
-            image = modes.matrix.T @ W @ modes.matrix + noise / batch_size
-            if rows is source:  # a sample only finds a good W, and proves nothing
-                limit = max(limit, 1 / _largest(image, Y))
+            this = _Pass(Y, modes.matrix.T @ W @ modes.matrix, modes.basis.T @ noise @ modes.basis)
+            image = this.drift + this.noise / batch_size
             gains.append(_largest(image, unit) / _largest(Y, unit))
-            if limit * min(gains[-2:]) * _CLOSE >= 1 and done:
-                break
+            if rows is source:  # a sample only finds a good W, and proves nothing
+                passes.append(this)
+                limit = max(limit, this.limit(batch_size))
+                if limit * min(gains[-2:]) * _CLOSE >= 1 and done:
+                    break
             # GTD's noise goes from w to h and back, so the map has an eigenvalue near minus its
             # radius. A shift by the mean gain of two passes removes that part.
             shift = np.sqrt(gains[-1] * gains[-2]) if done > 3 and done % 2 == 0 else 0.0
             Y = _raised((image + shift * Y) / gains[-1], scale) if gains[-1] else Y
-        return limit
+        return passes, min(gains[-2:])
 
 
 def lyapunov_solver(M: Array, slowest: float = 0.0) -> Callable[[Array], Array]:
@@ -178,6 +206,13 @@ def _raised(Y: Array, scale: Array) -> Array:
     while cholesky(Y + np.diag(rounding / 10)) is None:
         rounding = 10 * rounding + EPS * (abs(Y.diagonal()) / scale**2).max() * scale**2
     return Y + np.diag(rounding)
+
+
+def _largest_by_lanczos(operator: LinearOperator) -> float:
+    """The largest eigenvalue, plus the residual, which bounds what the Lanczos method lacks."""
+    start = np.random.default_rng(0).normal(size=operator.shape[0])
+    (value,), vector = eigsh(operator, 1, which="LA", v0=start, tol=1e-2)
+    return float(value + np.linalg.norm(operator @ vector - value * vector))
 
 
 def _largest(Y: Array, unit: Array) -> float:

@@ -1,15 +1,13 @@
 """Facts about a problem without which a verdict would mislead."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from .._data.buffer import take
+from .._data.buffer import batches
 from .._limits import HALF_DIGITS
 from .._linalg import Array
 from .._linear.dynamics import Dynamics
-from ..problem import Problem
 
 PARTS = 20  # of a buffer; runs of rows, so that neighbours need not be independent
 
@@ -55,14 +53,14 @@ def growth(dynamics: Dynamics, step_size: float = 0.0) -> tuple[float, float]:
 def standard_error(dynamics: Dynamics) -> float:
     """Of the least real part, from how it varies, to first order, among the parts of a buffer."""
     modes, system, source = dynamics.modes, dynamics.system, dynamics.system.viewed.source
+    assert system.coefficients
     left, right = modes.first_vectors
-    left, right = left / (left @ right), modes.basis @ right
-    drawn, shares, values = np.flatnonzero(source.mu), [], []
-    for rows in np.array_split(drawn, PARTS):
-        shares.append(source.mu[rows].sum())
-        part = Problem.of(take(source, rows, source.mu[rows] / shares[-1]))
-        update = replace(system, viewed=part).expected_update(by_rows=True)
-        at_zero, real, imaginary = update(np.array([0 * right.real, right.real, right.imag]))
-        image = at_zero - real + 1j * (at_zero - imaginary)
-        values.append((left @ image[modes.kept]).real)
-    return float(np.sqrt(np.cov(values, aweights=shares) * np.dot(shares, shares)))
+    lefts, values = np.zeros((system.method.vectors, len(system.used)), left.dtype), []
+    lefts.flat[modes.kept], right = left / (left @ right), modes.basis @ right
+    for rows in batches(source, len(system.used)):
+        factors = system.coefficients.factors(rows)
+        values.append(sum((U @ lefts[i]) * (V @ right) for i, U, V, _ in factors).real)
+    weighted = source.mu * np.concatenate(values)
+    parts = np.array_split(np.flatnonzero(source.mu), PARTS)
+    shares, sums = (np.array([x[part].sum() for part in parts]) for x in (source.mu, weighted))
+    return float(np.sqrt(np.cov(sums / shares, aweights=shares) * (shares @ shares)))
