@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from figures import results, state
 from playwright.sync_api import expect
 from pytest import approx
 
@@ -27,15 +28,6 @@ def show(book, visit):
         return page.locator(f"#interactive-{name}")
 
     return show
-
-
-def state(figure):
-    return figure.locator(".interactive").evaluate("root => root.figure.state")
-
-
-def results(figure, **settings):
-    script = "(root, settings) => (root.figure.set(settings), root.figure.results)"
-    return figure.locator(".interactive").evaluate(script, settings)
 
 
 def point_in(target, across=0.5, down=0.5):

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+from figures import results, state
 from pytest import approx
 
 import tdlib
@@ -15,15 +16,6 @@ PAIR = tdlib.Problem([[0, 1], [0, 1]], [0, 1], [1, 2], 0.9, mu=[1, 3], w0=[100])
 @pytest.fixture
 def figure(visit):
     return visit("chapters/noise.html", formulas=False).locator("#interactive-noise .interactive")
-
-
-def results(figure, **settings):
-    script = "(root, settings) => (root.figure.set(settings), root.figure.results)"
-    return figure.evaluate(script, settings)
-
-
-def state(figure):
-    return figure.evaluate("root => root.figure.state")
 
 
 def drawn(figure, look):
