@@ -237,8 +237,8 @@ class Problem:
         >>> problem.values, problem.mu
         (array([1., 2.]), array([0.5, 0.5]))
         """
-        table, ends = mdp.read_arrays(P, rewards, terminal)
-        return cls.of(mdp.evaluate(table, ends, policy, behaviour, features, gamma, mu, start), w0)
+        table = mdp.read_arrays(P, rewards, terminal)
+        return cls.of(mdp.evaluate(table, policy, behaviour, features, gamma, mu, start), w0)
 
     @classmethod
     @progress("Reading the problem")
@@ -280,10 +280,8 @@ class Problem:
         >>> print(f"{problem.values[0]:.6f}")
         0.012356
         """
-        table = environments.read_table(env)
-        table, ends = mdp.find_endings(table, start)
-        start = table.start if start is None else start
-        return cls.of(mdp.evaluate(table, ends, policy, behaviour, features, gamma, mu, start))
+        table, start = environments.read_table(env, start)
+        return cls.of(mdp.evaluate(table, policy, behaviour, features, gamma, mu, start))
 
     @classmethod
     def of(cls, source: Process | Buffer, w0: Any = None) -> "Problem":

@@ -14,9 +14,10 @@ from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from .._linalg import Array
-from . import inputs
+from . import chains, inputs
 from .mdp import Table, normalized
 
 STEPS = 10_000  # and a few more for each listed outcome
@@ -26,8 +27,8 @@ REWARD_TOLERANCE = 1e-6  # relative; a wrapper may round rewards to float32
 SKIPPED = {"HumanRendering", "RecordVideo", "RenderCollection", "TimeLimit"}
 
 
-def read_table(env: Any) -> Table:
-    """The table `P` of an environment, refused if the environment plays otherwise.
+def read_table(env: Any, start: Any) -> tuple[Table, Any]:
+    """The table `P`, refused if the environment plays otherwise, and `start` or else its own.
 
     `P[state][action]` lists (probability, successor, reward, done), in dicts or lists. `P` and
     `initial_state_distrib` are each read from the outermost wrapper that has one. An object with
@@ -53,12 +54,28 @@ def read_table(env: Any) -> Table:
         ) from error
     n, actions = len(tables[0]), 1 + int(action.max())
     state, successor = _indices("state", state, n), _indices("successor", successor, n)
-    action, start = _indices("action", action, actions), _read_start(env, n)
-    table = Table(n, actions, state, action, probability, successor, reward, done != 0, start)
-    table = normalized(table)
+    action, done = _indices("action", action, actions), done != 0
+    ends, begins = np.isin(range(n), successor[done]), _read_start(env, n)
+    table = normalized(Table(n, actions, state, action, probability, successor, reward, done, ends))
     if hasattr(env, "step"):
-        _require_agreement(env, table)
-    return table
+        _require_agreement(env, table, begins)
+    if (ends & _passed_through(table, begins, start)).any():
+        # The flag belongs to the transition, not to the state, so the ending needs its own state.
+        table = table._replace(successor=np.where(done, n, successor), ends=np.arange(n + 1) == n)
+    return table, begins if start is None else start
+
+
+def _passed_through(table: Table, begins: Array | None, start: Any) -> Array:
+    """Mask of the states that an episode can be in before it has ended."""
+    n, goes_on = table.states, ~table.done
+    if begins is None:
+        passed = np.isin(range(n), table.successor[goes_on])
+        passed[table.state[goes_on | (table.reward != 0)]] = True
+        return passed
+    begins = begins + (0 if start is None else inputs.vector("start", start, n))
+    places = table.state[goes_on], table.successor[goes_on]
+    moves = sparse.coo_array((table.probability[goes_on], places), (n, n))
+    return chains.reachable(moves, begins > 0)
 
 
 def _numbered(entries: Any) -> Any:
@@ -83,11 +100,11 @@ def _read_start(env: Any, states: int) -> Array | None:
     return None
 
 
-def _require_agreement(env: Any, table: Table) -> None:
+def _require_agreement(env: Any, table: Table, begins: Array | None) -> None:
     """Raise a ValueError that shows the first way in which `env` departs from its table."""
     try:
         with _borrowed(env):
-            difference = _play(env, table)
+            difference = _play(env, table, begins)
     except Exception as error:
         raise ValueError(
             f"env: could not be played to check its table ({type(error).__name__}: {error}). To "
@@ -101,7 +118,7 @@ def _require_agreement(env: Any, table: Table) -> None:
         )
 
 
-def _play(env: Any, table: Table) -> str | None:
+def _play(env: Any, table: Table, begins: Array | None) -> str | None:
     """The first difference from the table, in words, or None.
 
     Actions are chosen as in learning real-time A*, with no goal: an action's cost grows with each
@@ -128,7 +145,7 @@ def _play(env: Any, table: Table) -> str | None:
     for step in range(STEPS + 4 * len(table.state)):
         if not (choices := costs[state]):
             return f"an episode is in state {state}, for which its table lists no action"
-        if length == 0 and table.start is not None and not table.start[int(state)]:
+        if length == 0 and begins is not None and not begins[int(state)]:
             return f"an episode began in state {state}, but its `initial_state_distrib` says 0"
         action = min(choices, key=choices.__getitem__)
         observation, reward, done, truncated, _ = env.step(action)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from .._linalg import Array, dense
-from . import chains, inputs
+from . import inputs
 from .process import Edges, Process
 from .reading import assemble
 
@@ -27,7 +27,7 @@ class Table(NamedTuple):
     successor: Array
     reward: Array
     done: Array
-    start: Array | None  # (states,), or None if it is not known
+    ends: Array  # mask of the terminal states, which may include one added after the others
 
 
 def normalized(table: Table) -> Table:
@@ -44,8 +44,8 @@ def normalized(table: Table) -> Table:
     return table._replace(probability=table.probability / sums)
 
 
-def read_arrays(P: Any, rewards: Any, terminal: Any) -> tuple[Table, Array]:
-    """The outcomes that P and the rewards list, and the mask of terminal states.
+def read_arrays(P: Any, rewards: Any, terminal: Any) -> Table:
+    """The outcomes that P and the rewards list.
 
     An action is unavailable where its row of P is all zeros or all NaN, as 0/0 leaves it, or where
     its reward is −inf, as in QuantEcon.
@@ -68,7 +68,7 @@ def read_arrays(P: Any, rewards: Any, terminal: Any) -> tuple[Table, Array]:
     unknown = np.bincount(row, np.isnan(outcomes.data))[row] == n
     kept = (outcomes.data != 0) & ~(ends[state] | unknown | np.isneginf(reward))
     columns = state, action, outcomes.data, successor, reward, ends[successor]
-    return normalized(Table._make([n, actions, *(column[kept] for column in columns), None])), ends
+    return normalized(Table._make([n, actions, *(column[kept] for column in columns), ends]))
 
 
 def _states_and_actions(shape: tuple[int, ...]) -> tuple[int, int]:
@@ -91,45 +91,16 @@ def _one_per_action(value: Any) -> bool:
     return sparse.issparse(matrix) and matrix.shape[0] == matrix.shape[-1]
 
 
-def find_endings(table: Table, start: Any) -> tuple[Table, Array]:
-    """Turn flags on transitions into a mask of terminal states. That may take one more state."""
-    n, goes_on = table.states, ~table.done
-    if table.start is None:
-        passed = np.isin(range(n), table.successor[goes_on])
-        passed[table.state[goes_on | (table.reward != 0)]] = True
-    else:
-        begins = table.start + (0 if start is None else inputs.vector("start", start, n))
-        places = (table.state[goes_on], table.successor[goes_on])
-        moves = sparse.coo_array((table.probability[goes_on], places), (n, n))
-        passed = chains.reachable(moves, begins > 0)
-    ends = np.isin(range(n), table.successor[table.done])
-    if (ends & passed).any():  # the flag belongs to the transition, not to the state
-        table = table._replace(successor=np.where(table.done, n, table.successor))
-        ends = np.arange(n + 1) == n
-    return table, ends
-
-
 def evaluate(
-    table: Table,
-    ends: Array,
-    policy: Any,
-    behaviour: Any,
-    features: Any,
-    gamma: float,
-    mu: Any,
-    start: Any,
+    table: Table, policy: Any, behaviour: Any, features: Any, gamma: float, mu: Any, start: Any
 ) -> Process:
     """The process of evaluating `policy` on what `behaviour` does."""
-    n, actions = table.states, table.actions
+    n, actions, ends = table.states, table.actions, table.ends
     inputs.require_state_order(
         n, policy=policy, behaviour=behaviour, features=features, mu=mu, start=start
     )
-    available = np.zeros((len(ends), actions), dtype=bool)
-    available[table.state, table.action] = ~ends[table.state]
-    target = _read_policy("policy", policy, n, available, ends)
-    acting = target
-    if behaviour is not None:
-        acting = _read_policy("behaviour", behaviour, n, available, ends)
+    target = _read_policy("policy", policy, table)
+    acting = target if behaviour is None else _read_policy("behaviour", behaviour, table)
     for state, action in np.argwhere((target > 0) & (acting == 0))[:1]:
         raise ValueError(
             f"behaviour: never takes action {action} in state {state}, which the policy needs"
@@ -137,10 +108,10 @@ def evaluate(
     ratios = target / np.where(acting > 0, acting, 1)
     features, per_state = _flat_features(features, n, actions)
     if per_state == 1:
-        edges, shares = _state_edges(table, acting, ratios, ends), np.ones((n, 1))
+        edges, shares = _state_edges(table, acting, ratios), np.ones((n, 1))
     else:
-        edges, shares = _pair_edges(table, acting, ratios, ends), acting[:n]
-        ends = ~available.ravel()  # an unavailable action has no value and no weight either
+        edges, shares = _pair_edges(table, acting, ratios), acting[:n]
+        ends = ~_available(table).ravel()  # an unavailable action has no value and no weight
     stay, added = np.flatnonzero(ends), len(ends) - shares.size
     loops = Edges(stay, stay, np.ones(len(stay)), np.ones(len(stay)), np.zeros(len(stay)))
     edges = Edges(*map(np.append, edges, loops))
@@ -153,17 +124,24 @@ def evaluate(
     return assemble(P, edges, features, gamma, mu, ends, start)
 
 
-def _state_edges(table: Table, acting: Array, ratios: Array, ends: Array) -> Edges:
+def _available(table: Table) -> Array:
+    """Mask of the actions that can be taken in each state: none in a terminal one."""
+    available = np.zeros((len(table.ends), table.actions), dtype=bool)
+    available[table.state, table.action] = ~table.ends[table.state]
+    return available
+
+
+def _state_edges(table: Table, acting: Array, ratios: Array) -> Edges:
     """The edges from state to state: one for each outcome of an action that the behaviour takes."""
-    live = ~ends[table.state] & (acting[table.state, table.action] > 0)
+    live = ~table.ends[table.state] & (acting[table.state, table.action] > 0)
     taken = table.state[live], table.action[live]
     probability = table.probability[live] * acting[taken]
     return Edges(taken[0], table.successor[live], probability, ratios[taken], table.reward[live])
 
 
-def _pair_edges(table: Table, acting: Array, ratios: Array, ends: Array) -> Edges:
+def _pair_edges(table: Table, acting: Array, ratios: Array) -> Edges:
     """Sarsa's edges from one state-action pair to the next, with the next action's ratio."""
-    outcome, action = np.nonzero(acting[table.successor] * ~ends[table.state, None])
+    outcome, action = np.nonzero(acting[table.successor] * ~table.ends[table.state, None])
     state = table.successor[outcome]
     origin = table.state[outcome] * table.actions + table.action[outcome]
     successor = state * table.actions + action
@@ -195,10 +173,10 @@ def _flat_features(features: Any, n: int, actions: int) -> tuple[Any, int]:
     raise ValueError(f"features: expected shape ({n}, m) or ({n}, {actions}, m), got {shape}")
 
 
-def _read_policy(name: str, policy: Any, n: int, available: Array, ends: Array) -> Array:
+def _read_policy(name: str, policy: Any, table: Table) -> Array:
     """Action probabilities, one row per state. Terminal states get the first action."""
-    actions, given = available.shape[1], dense(inputs.numbers(name, policy))
-    probabilities = np.zeros(available.shape)
+    n, actions, ends = table.states, table.actions, table.ends
+    given, probabilities = dense(inputs.numbers(name, policy)), np.zeros((len(ends), actions))
     if given.shape == (n, actions) and (actions > 1 or given.any()):
         probabilities[:n] = inputs.stochastic_rows(name, given, ends[:n])
     elif given.shape in {(n,), (n, 1)}:
@@ -207,7 +185,7 @@ def _read_policy(name: str, policy: Any, n: int, available: Array, ends: Array) 
         probabilities[np.arange(n), chosen.astype(int)] = ~ends[:n]
     else:
         raise ValueError(f"{name}: expected shape ({n}, {actions}) or ({n},), got {given.shape}")
-    for state, action in np.argwhere((probabilities > 0) & ~available)[:1]:
+    for state, action in np.argwhere((probabilities > 0) & ~_available(table))[:1]:
         raise ValueError(
             f"{name}: takes action {action} in state {state}, where P lists no outcome for it or "
             "its reward is -inf; if episodes end there, the state must be terminal"
