@@ -185,3 +185,14 @@ def test_exact_and_numeric_examples_agree(name):
     for part in ("A", "b", "C", "H", "g", "values", "mu"):
         expected = np.array(getattr(exact, part), float).ravel()
         assert_allclose(getattr(numeric, part).ravel(), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("gap", [1e-6, 1e-10, 0])
+def test_rmspbe_of_many_rows_sees_between_features_that_nearly_agree(gap):
+    rng = np.random.default_rng(0)
+    features, rewards = rng.normal(size=(12_000, 300)), rng.normal(size=12_000)
+    span = np.column_stack([features[:, :-1], rewards][: 1 + bool(gap)])
+    features[:, -1] = features[:, 0] + gap * rewards
+    problem = Problem.from_transitions(features, rewards, features[::-1], 0.9)
+    projected = span @ np.linalg.lstsq(span, rewards)[0]
+    assert_allclose(problem.rmspbe(problem.w0), np.sqrt(np.mean(projected**2)), rtol=1e-4)

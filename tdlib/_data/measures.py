@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator
 
-from .._limits import BUDGET, LARGE, ROUNDING
+from .._limits import BUDGET, HALF_DIGITS, LARGE, ROUNDING
 from .._linalg import (
     Array,
     Matrix,
@@ -30,6 +30,7 @@ from .rows import Rows
 
 Parts: TypeAlias = Iterator[tuple[Matrix, Array]]
 NAMES = {"rmspbe": "RMSPBE", "rmsve": "RMSVE", "value_error": "value error", "loss": "loss"}
+_HIDDEN = 10 * HALF_DIGITS  # of a residual; exact dependences leave less, by rounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,19 +85,36 @@ def value_errors(source: Rows, values: Array, weights: Array) -> Residual:
 
 def projected_errors(source: Rows) -> Residual:
     """√((b − Aw)ᵀC⁺(b − Aw)), the part of the Bellman residual that the features can see."""
-    (rows, m), (A, b, *_), C = source.features.shape, source.means, source.C
-    scale = unit_scale(C.diagonal())
-    if rows * m**2 < BUDGET / 10:
-        roots = np.sqrt(source.mu)
-        factors = roots * source.ratios
-        phi, delta = scale_rows(roots, source.features), scale_rows(factors, source.differences())
-        seen = project([(phi, delta, factors * source.rewards)], scale)
-        return Residual(lambda: iter([(seen[:, :-1], seen[:, -1])]), seen[:, :-1])
+    (rows, m), scale = source.features.shape, unit_scale(source.C.diagonal())
+    if rows * m**2 > BUDGET / 10 and (found := _from_means(source, scale)):
+        return found
 
-    # The residual lies in C's range, so C plus its rounding can stand in for the pseudoinverse.
-    root = cholesky(add_diagonal(balance(C, scale), (C.diagonal() == 0) + ROUNDING * m))
+    def parts() -> Iterator[tuple[Matrix, Matrix, Array]]:
+        for some in row_blocks(source.features):
+            roots = np.sqrt(source.mu[some])
+            factors = roots * source.ratios[some]
+            delta = scale_rows(factors, source.differences(some))
+            yield scale_rows(roots, source.features[some]), delta, factors * source.rewards[some]
+
+    seen = project(parts(), scale)
+    return Residual(lambda: iter([(seen[:, :-1], seen[:, -1])]), seen[:, :-1])
+
+
+def _from_means(source: Rows, scale: Array) -> Residual | None:
+    """The same by a Cholesky factor of C, or None if its rounding hides a part of the residual.
+
+    The residual lies in C's range, so C plus its rounding can stand in for the pseudoinverse.
+    """
+    m, A, b = len(scale), scale_rows(1 / scale, source.means.A), source.means.b / scale
+    root = cholesky(add_diagonal(balance(source.C, scale), np.full(m, ROUNDING * m)))
     whiten = partial(linalg.solve_triangular, root, trans="T", check_finite=False)
-    A, y = scale_rows(1 / scale, A), whiten(b / scale)
+    # Multiplying twice by rounding·C⁻¹ leaves only what lies along the weakest directions.
+    weights = np.random.default_rng(0).normal(size=m) / scale
+    hidden = probes = whiten(np.column_stack([b, A @ weights]))
+    for _ in range(2):
+        hidden = ROUNDING * m * whiten(linalg.solve_triangular(root, hidden, check_finite=False))
+    if (np.linalg.norm(hidden, axis=0) > _HIDDEN * np.linalg.norm(probes, axis=0)).any():
+        return None
     X = LinearOperator((m, m), lambda w: whiten(A @ w), matmat=lambda w: whiten(A @ w), dtype=float)
     X = X if m > LARGE else X @ np.eye(m)
-    return Residual(lambda: iter([(X, y)]), X)
+    return Residual(lambda: iter([(X, probes[:, 0])]), X)
