@@ -19,7 +19,7 @@ from ..._linalg import Array
 from ..._progress import progress
 from ..job import Job
 from .packing import Packer
-from .simd import WIDTH, copysign, if_less, inline, kernel, load, multiply_add, store
+from .simd import WIDTH, add_product, copysign, if_less, inline, kernel, load, store
 
 Group = tuple[tuple[Array, ...], Callable[..., None]]  # its memory, state first, and its kernel
 _SLICE = 2e7  # vector operations between looks at Ctrl-C: a few hundredths of a second
@@ -97,10 +97,9 @@ def descend(memory: Any, settings: Array, clock: Any, step: int) -> None:
     step_size = load(settings, 0) * schedule_factor(clock, step)
     for at in range(0, len(w), WIDTH):
         l2, momentum = load(settings, len(w) + at), load(settings, 2 * len(w) + at)
-        old = load(w, at)
-        v = load(direction, at) + multiply_add(momentum, load(velocity, at), (0 - l2) * old)
+        v = load(direction, at) + (momentum * load(velocity, at) - l2 * load(w, at))
         store(velocity, at, v)
-        store(w, at, multiply_add(step_size, v, old))
+        add_product(w, at, step_size, v)
     if step % 64 == 63:  # numbers that have decayed to subnormals would slow the CPU
         for array in (w, velocity):
             for at in range(0, len(w), WIDTH):

@@ -12,7 +12,7 @@ import numpy as np
 from ..._linalg import Array, dense
 from ..job import Job
 from .driver import aligned, descend, descending, drive, finish_step, first_event, signed
-from .simd import WIDTH, broadcast, inline, kernel, load, multiply_add, store, zeros
+from .simd import WIDTH, broadcast, inline, kernel, load, store, zeros
 
 
 def simulate(job: Job) -> Array:
@@ -42,8 +42,8 @@ def _entry(lanes: Any, rule: Array, at: int) -> Any:
 def _add_column(lanes: Any, rule: Array, row: int, w: Array, j: int, sums: Any) -> Any:
     """The two sums, with what weight j adds to each."""
     weight = load(w, WIDTH * j) if len(lanes) > 1 else broadcast(w, j)
-    td = multiply_add(_entry(lanes, rule, row + 2 * j), weight, sums[0])
-    return td, multiply_add(_entry(lanes, rule, row + 2 * j + 1), weight, sums[1])
+    td = sums[0] + _entry(lanes, rule, row + 2 * j) * weight
+    return td, sums[1] + _entry(lanes, rule, row + 2 * j + 1) * weight
 
 
 @kernel

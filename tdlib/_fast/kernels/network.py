@@ -11,7 +11,7 @@ from ..._linalg import Array, scale_rows
 from ..job import Job
 from . import simd
 from .driver import aligned, descend, descending, drive, finish_step, first_event
-from .simd import WIDTH, add_product, broadcast, if_less, inline, kernel, load, multiply_add, store
+from .simd import WIDTH, add_product, if_less, inline, kernel, load, store
 
 _EDGE = float(np.tan(np.pi / 8))
 # arctan(x)/x as a polynomial in x², good to rounding for |x| up to the edge. libm's arctan takes
@@ -50,10 +50,10 @@ def _arctan(x: Any) -> Any:
     turn = if_less(size, _EDGE, 0, if_less(size, 1 / _EDGE, np.pi / 4, np.pi / 2))
     small = above / below
     square = small * small
-    series = multiply_add(square, _SERIES[0], _SERIES[1])
+    series = square * _SERIES[0] + _SERIES[1]
     for term in range(2, len(_SERIES)):
-        series = multiply_add(series, square, _SERIES[term])
-    return simd.copysign(multiply_add(series, small, turn), x)
+        series = series * square + _SERIES[term]
+    return simd.copysign(series * small + turn, x)
 
 
 @inline
@@ -62,8 +62,7 @@ def _row_times(table: Any, row: int, vectors: Array, first: int, stride: int) ->
     starts, columns, values = table
     total = simd.zeros(vectors)
     for entry in range(starts[row], starts[row + 1]):
-        other = load(vectors, first + stride * columns[entry])
-        total = multiply_add(broadcast(values, entry), other, total)
+        total = total + values[entry] * load(vectors, first + stride * columns[entry])
     return total
 
 
@@ -86,25 +85,22 @@ def _train(
         for at in range(0, n * span, WIDTH):
             total = load(hidden, at)
             store(hidden, at, _arctan(total))
-            store(slope, at, 1 / multiply_add(total, total, 1))
+            store(slope, at, 1 / (1 + total * total))
         for state in range(n):
             total = simd.zeros(w)
             for unit in range(0, span, WIDTH):
-                outgoing = load(w, output + unit)
-                total = multiply_add(load(hidden, state * span + unit), outgoing, total)
+                total = total + load(hidden, state * span + unit) * load(w, output + unit)
             store(predictions, WIDTH * state, total)
 
         for at in range(0, len(w), WIDTH):
             store(direction, at, simd.zeros(w))
         for state in range(n):
-            error = broadcast(rewards, state) + _row_times(errors, state, predictions, 0, WIDTH)
+            error = rewards[state] + _row_times(errors, state, predictions, 0, WIDTH)
             for unit in range(0, span, WIDTH):
                 at, out = state * span + unit, output + unit
                 add_product(direction, out, error, load(hidden, at))
                 back = error * load(w, out) * load(slope, at)
                 for entry in range(starts[state], starts[state + 1]):
-                    add_product(
-                        direction, span * columns[entry] + unit, broadcast(values, entry), back
-                    )
+                    add_product(direction, span * columns[entry] + unit, values[entry], back)
         descend(memory, settings, clock, step)
         event = finish_step(w, w, WIDTH, records, clock, step, event)

@@ -6,6 +6,7 @@ Numba vectorizes only long inner loops by itself, and ours are as short as the f
 import hashlib
 import operator
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -72,19 +73,6 @@ def _elementwise(emit: Callable[..., Any], *given: Any) -> Any:
     return vector(*given), generate
 
 
-def _call(name: str) -> Callable[..., Any]:
-    """Code that calls the LLVM intrinsic of this name."""
-
-    def emit(builder: Any, *values: Any) -> Any:
-        kind = values[0].type
-        signature = ir.FunctionType(kind, [kind] * len(values))
-        full_name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
-        function = cgutils.get_or_insert_function(builder.module, signature, full_name)
-        return builder.call(function, values)
-
-    return emit
-
-
 def _address(context: Any, builder: Any, kind: Any, values: Any, target: Any) -> Any:
     """A pointer to a value of the target type, at an array's flat offset."""
     array, offset = values[:2]
@@ -136,13 +124,14 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    return _elementwise(_call("fmuladd"), a, b, c)
-
-
-@intrinsic
 def copysign(_: Any, size: Any, sign: Any) -> Any:
-    return _elementwise(_call("copysign"), size, sign)
+    def emit(builder: Any, size: Any, sign: Any) -> Any:
+        name = f"llvm.copysign.v{size.type.count}{size.type.element.intrinsic_name}"
+        signature = ir.FunctionType(size.type, [size.type, size.type])
+        function = cgutils.get_or_insert_function(builder.module, signature, name)
+        return builder.call(function, [size, sign])
+
+    return _elementwise(emit, size, sign)
 
 
 @intrinsic
@@ -173,13 +162,15 @@ def broadcast(array: Any, offset: int) -> Any:
 
 @inline
 def add_product(array: Any, offset: int, factor: Any, vector: Any) -> None:
-    store(array, offset, multiply_add(factor, vector, load_like(array, offset, vector)))
+    store(array, offset, load_like(array, offset, vector) + factor * vector)
 
 
-def _define(symbol: Any, instruction: str) -> None:
+def _define(symbol: Any, instruction: Callable[..., Any]) -> None:
+    """Give vectors this operator. A product and a sum may fuse, and are then rounded once."""
+
     @intrinsic
     def operate(_: Any, a: Any, b: Any) -> Any:
-        return _elementwise(lambda builder, a, b: getattr(builder, instruction)(a, b), a, b)
+        return _elementwise(partial(instruction, flags=["contract"]), a, b)
 
     def choose(a: Any, b: Any) -> Any:
         if isinstance(a, Vector) or isinstance(b, Vector):
@@ -188,7 +179,7 @@ def _define(symbol: Any, instruction: str) -> None:
     overload(symbol, strict=False)(choose)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)
+_define(operator.truediv, ir.IRBuilder.fdiv)

@@ -16,7 +16,7 @@ import numpy as np
 from ..._linalg import Array
 from . import simd
 from .driver import finish_step, first_event, is_read, schedule_factor, signed
-from .simd import add_product, first, inline, kernel, load_like, multiply_add, store, zeros_for
+from .simd import add_product, first, inline, kernel, load_like, store, zeros_for
 
 LONG_ROW = 32  # entries, from which a single run takes SIMD vectors along a full row
 _AHEAD = 24  # transitions; about as long as memory takes to answer
@@ -53,7 +53,7 @@ def _dot(lanes: Any, pack: Any, k: int, vector: int, state: Array, block: int, m
         return total + _long_dot(values[low:high], state[block * m :])
     for entry in range(low, high):
         weight = load_like(state, (block * m + columns[entry]) * width, total)
-        total = multiply_add(values[entry], weight, total)
+        total = total + values[entry] * weight
     return total
 
 
@@ -101,8 +101,8 @@ def one_term(
         k = order[np.uint64(step - clock[0])]
         reward, rho = scalars[np.uint64(2 * k)], scalars[np.uint64(2 * k + 1)]
         size = zero + (r0 + rho * r1) * reward
-        size = multiply_add(-(a0 + rho * a1), _dot(lanes, pack, k, one, state, 0, m), size)
-        size = multiply_add(-(b0 + rho * b1), _dot(lanes, pack, k, other, state, 0, m), size)
+        size = size - (a0 + rho * a1) * _dot(lanes, pack, k, one, state, 0, m)
+        size = size - (b0 + rho * b1) * _dot(lanes, pack, k, other, state, 0, m)
         _add(lanes, pack, k, moved, state, 0, m, size * (gain * schedule_factor(clock, step)))
         event = finish_step(state, total, len(lanes), records, clock, step, event)
 
@@ -162,8 +162,8 @@ def _find_sizes(
         size = zero + (paid[t, 0] + rho * paid[t, 1]) * reward
         for p in range(len(products)):
             if pairs[t, p, 0] or pairs[t, p, 1]:
-                coefficient = -(pairs[t, p, 0] + rho * pairs[t, p, 1])
-                size = multiply_add(coefficient, load_like(found, p * width, zero), size)
+                coefficient = pairs[t, p, 0] + rho * pairs[t, p, 1]
+                size = size - coefficient * load_like(found, p * width, zero)
         gain = load_like(gains, t * width, zero) * (factor if terms[t, 2] else 1.0)
         store(into, t * width, size * gain)
 
@@ -182,7 +182,7 @@ def _renew_powers(lanes: Any, lazy: Any, age: int, factor: float, scheduled: boo
                     at = (i * moving + k) * width
                     entry = load_like(idle, at, zero) + factor * load_like(idle, size + at, zero)
                     before = load_like(powers, (n - 1) * size + (k * moving + j) * width, zero)
-                    total = multiply_add(entry, before, total)
+                    total = total + entry * before
                 store(powers, n * size + (i * moving + j) * width, total)
 
 
@@ -200,15 +200,15 @@ def _decay(lanes: Any, lazy: Any, state: Array, low: int, high: int, steps: int)
         elif moving == 2:
             y = load_like(state, at + block, zero)
             for i in range(2):
-                from_x = load_like(powers, power + 2 * i * width, zero) * x
-                from_y = load_like(powers, power + (2 * i + 1) * width, zero)
-                store(state, at + i * block, multiply_add(from_y, y, from_x))
+                row = power + 2 * i * width
+                moved = load_like(powers, row + width, zero) * y + load_like(powers, row, zero) * x
+                store(state, at + i * block, moved)
         else:
             for i in range(moving):
                 total = zero
                 for j in range(moving):
                     entry = load_like(powers, power + (i * moving + j) * width, zero)
-                    total = multiply_add(entry, load_like(state, at + j * block, zero), total)
+                    total = total + entry * load_like(state, at + j * block, zero)
                 store(scratch, i * width, total)
             for i in range(moving):
                 store(state, at + i * block, load_like(scratch, i * width, zero))
@@ -240,7 +240,7 @@ def _combine(
             at = pack[1][entry] * width
             sums = at + moving * block
             move = signed(load_like(state, sums + block, zero), load_like(state, sums, zero))
-            store(state, at, multiply_add(step_size, move, load_like(state, at, move)))
+            add_product(state, at, step_size, move)
             if moving > 1:
                 add_product(state, at + block, 1.0, move)
             store(state, sums, zero)
