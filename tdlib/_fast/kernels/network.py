@@ -80,20 +80,15 @@ def _train(
     event = first_event(clock)
     for step in range(clock[0], clock[1]):
         for state in range(n):
+            prediction = simd.zeros(w)
             for unit in range(0, span, WIDTH):
-                store(hidden, state * span + unit, _row_times(inputs, state, w, unit, span))
-        for at in range(0, n * span, WIDTH):
-            total = load(hidden, at)
-            store(hidden, at, _arctan(total))
-            store(slope, at, 1 / (1 + total * total))
-        for state in range(n):
-            total = simd.zeros(w)
-            for unit in range(0, span, WIDTH):
-                total = total + load(hidden, state * span + unit) * load(w, output + unit)
-            store(predictions, WIDTH * state, total)
+                at, total = state * span + unit, _row_times(inputs, state, w, unit, span)
+                store(hidden, at, _arctan(total))
+                store(slope, at, 1 / (1 + total * total))
+                prediction = prediction + load(hidden, at) * load(w, output + unit)
+            store(predictions, WIDTH * state, prediction)
 
-        for at in range(0, len(w), WIDTH):
-            store(direction, at, simd.zeros(w))
+        direction[:] = 0
         for state in range(n):
             error = rewards[state] + _row_times(errors, state, predictions, 0, WIDTH)
             for unit in range(0, span, WIDTH):
