@@ -5,7 +5,6 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.extending import overload
 
 from ..._linalg import Array
 from ...problem import Transition
@@ -23,16 +22,6 @@ def simulate(job: Job) -> Array:
         return descending(job, partial(_advance, method.rule, given, constants), runs)
 
     return drive(job, 1, prepare)
-
-
-def _as_tuple(moves: Any) -> Any:
-    """In compiled code, a rule's directions as a tuple, also if it has only one."""
-
-
-@overload(_as_tuple)
-def _compile_as_tuple(moves):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-    """The version of `_as_tuple` for this type."""
-    return (lambda moves: (moves,)) if isinstance(moves, numba.types.Array) else lambda moves: moves
 
 
 @numba.njit(nogil=True)  # Numba compiles it once for each rule
@@ -58,7 +47,8 @@ def _advance(
             for i in range(len(given) * m):  # the rule may write into what it is given
                 given[i // m][i % m] = state[i]
             t = Transition(unpacked[0], reward, unpacked[1], gamma, rho, unpacked[2], lam)
-            moves = _as_tuple(rule(t, *given))
+            returned = rule(t, *given)
+            moves = returned if isinstance(returned, (tuple, list)) else (returned,)
             for i in range(len(given)):
                 if len(moves) != len(given) or len(moves[i]) != m:
                     raise ValueError("method: expected a direction as long as w for each vector")

@@ -79,11 +79,9 @@ def _look_ahead(pack: Any, order: Array, k: int) -> None:
         far, near = order[np.uint64(k + 2 * _AHEAD)], np.uint64(3 * order[np.uint64(k + _AHEAD)])
         simd.prefetch(bounds, 3 * far)
         simd.prefetch(scalars, 2 * far)
-        entry = bounds[near]
-        for ahead in (0, 15):
-            simd.prefetch(columns, entry + ahead)
         for ahead in (0, 8, 15):
-            simd.prefetch(values, entry + ahead)
+            simd.prefetch(columns, bounds[near] + ahead)
+            simd.prefetch(values, bounds[near] + ahead)
 
 
 @kernel

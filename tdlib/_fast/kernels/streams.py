@@ -63,14 +63,11 @@ def _along(
     for k in range(len(uniform)):
         low, high = bounds[place], bounds[place + 1]
         target = cumulative[low] + uniform[k] * (cumulative[high] - cumulative[low])
-        while high - low > 16:
-            middle = (low + high) // 2
-            if cumulative[middle] <= target:
-                low = middle
-            else:
-                high = middle
-        for edge in range(low + 1, high):  # counting leaves the CPU no branch to guess wrongly
-            low += cumulative[edge] <= target
+        if high - low > 16:
+            low += np.searchsorted(cumulative[low + 1 : high], target, side="right")
+        else:  # counting leaves the CPU no branch to guess wrongly
+            for edge in range(low + 1, high):
+                low += cumulative[edge] <= target
         drawn[k], first[k] = choices[low], place == len(bounds) - 2
         place = place_after[drawn[k]]
     return place
