@@ -134,7 +134,7 @@ def drive(job: Job, width: int, prepare: Callable[[Array], Group], cost: float =
 
     @np.errstate(all="ignore")
     def work(share: list[tuple[int, int]]) -> None:
-        slices, prepared = Packer(job).packs if job.batch_size else without_samples, None
+        prepared = None
         for first, seed in share:
             if first != prepared:  # spare lanes repeat the last run
                 chosen = np.arange(first, first + width).clip(0, runs - 1)
@@ -158,6 +158,7 @@ def drive(job: Job, width: int, prepare: Callable[[Array], Group], cost: float =
         stride = max(1, int(_SLICE / cost))
         return (((), now, min(now + stride, job.total)) for now in range(0, job.total, stride))
 
+    slices = Packer(job).packs if job.batch_size else without_samples
     # This thread only waits, so Ctrl-C never catches it with a lock that a worker needs.
     with (
         progress("Running", job.total * len(records)) as meter,

@@ -32,34 +32,33 @@ class Pack(NamedTuple):
 
 
 class Packer:
-    """Hands one thread its transitions, some steps' worth at a time."""
+    """Hands the threads their transitions, some steps' worth at a time."""
 
     def __init__(self, job: Job) -> None:
         self.job, self.source = job, job.source.one_discount
         self.stored, widest = self.source.derived(_stored)
-        widest += len(job.system.used) * job.has_trace
         rows, draws = len(self.stored[0]), job.total * job.batch_size * len(job.seeds)
         is_repaid = draws >= 10 * rows and rows * widest <= 2 * self.source.features.size
-        most = _WHOLE if is_repaid else _WHOLE // 4
-        self.whole = not job.has_trace and rows * widest <= most
-        entries = job.batch_size * max(widest // (4 if self.whole else 1), 4)
-        self.steps = max(1, min(job.total, _ENTRIES // entries))
-        count = self.steps * job.batch_size
-        self.pack = self.source.derived(_packed_table) if self.whole else _room(count, widest)
+        fits = rows * widest <= (_WHOLE if is_repaid else _WHOLE // 4)
+        self.whole = self.source.derived(_packed_table) if fits and not job.has_trace else None
+        self.widest = widest + len(job.system.used) * job.has_trace
 
     def packs(self, seed: int) -> Iterator[tuple[tuple, int, int]]:
         """A pack with the places of the next transitions, and the steps before and after them."""
         job, method = self.job, self.job.system.method
+        entries = job.batch_size * max(self.widest // (4 if self.whole else 1), 4)
+        steps = max(1, min(job.total, _ENTRIES // entries))
+        pack = self.whole or _room(steps * job.batch_size, self.widest)
         stream = Stream(job.source, job.trajectories, seed)
         trace = _no_trace(len(job.system.used) * job.has_trace)
         settings = self.source.gamma, float(method.decay or 0), method.emphatic
-        for now in range(0, job.total, self.steps):
-            until = min(now + self.steps, job.total)
+        for now in range(0, job.total, steps):
+            until = min(now + steps, job.total)
             drawn, first = stream.draw((until - now) * job.batch_size)
             if not self.whole:
-                _pack(drawn, first, *self.stored, trace, *settings, *self.pack)
+                _pack(drawn, first, *self.stored, trace, *settings, *pack)
                 drawn = np.arange(len(drawn))
-            yield (tuple(self.pack), drawn), now, until
+            yield (tuple(pack), drawn), now, until
 
 
 def has_full_rows(source: Rows) -> bool:
