@@ -143,26 +143,28 @@ class Implied:
         states = np.asarray(states, dtype=float)
         if self.parts:
             return combine(*(part.directions(data, states) for part in self.parts))
-        mean = self._mean(data, states)
-        if self.decay and data.has_model:  # which knows each state's mean trace, and no more
-            without, stretched = (self._mean(data, states, factor) for factor in (0, 1e3))
-            misfit = abs((stretched - without) / 1e3 - (mean - without)).max(axis=-1)
-            if (misfit > HALF_DIGITS * (abs(mean) + abs(without)).max(axis=-1)).any():
-                raise NoTrajectories(
-                    "method: its rule is not linear in the trace, so its expected update is "
-                    "unknown; run it with sampling='trajectory'"
-                )
-        return mean
-
-    def _mean(self, data: Problem, states: Array, factor: float = 1) -> Array:
-        """The rule's mean over the transitions, with their traces multiplied by the factor."""
-        total = np.zeros(states.shape)
+        total, direction = np.zeros(states.shape), partial(apply_rule, self.rule, self.vectors)
         traces = self.decay and traces_when_drawn(data.source, self.decay, self.emphatic)
         for probability, t in data.transitions():
             if traces:
-                t = t._replace(z=factor * t.rho * next(traces), lam=self.decay or 0.0)
-            total += probability * apply_rule(self.rule, self.vectors, t, states)
+                t = t._replace(z=t.rho * next(traces), lam=self.decay or 0.0)
+            if traces and data.has_model:  # which knows each state's mean trace, and no more
+                _require_linear_in_trace(direction, t, states)
+            total += probability * direction(t, states)
         return total
+
+
+def _require_linear_in_trace(direction: Callable[..., Array], t: Transition, states: Array) -> None:
+    """Raise unless the directions with three multiples of the trace lie on a line."""
+    far = -1024  # negative, to show up abs(z), and a power of 2, which multiplies exactly
+    trials = [t._replace(z=factor * t.z) for factor in (0, 1, far)]
+    without, given, stretched = (direction(trial, np.atleast_2d(states)) for trial in trials)
+    misfit = abs((stretched - without) / far - (given - without)).max(axis=-1)
+    if (misfit > HALF_DIGITS * (abs(given) + abs(without)).max(axis=-1)).any():
+        raise NoTrajectories(
+            "method: its rule is not linear in the trace, so its expected update is unknown; "
+            "run it with sampling='trajectory'"
+        )
 
 
 def apply_rule(rule: Callable[..., Any], vectors: int, t: Transition, state: Array) -> Array:

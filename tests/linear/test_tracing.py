@@ -425,6 +425,23 @@ def test_a_mean_trace_does_not_stand_in_for_one_that_is_clipped():
         tdlib.fixed_point(examples.chain(2).with_mu([0, 0, 1]), method)
 
 
+def test_a_mean_trace_does_not_stand_in_for_its_absolute_value():
+    def rule(t, w):
+        return (t.reward + t.gamma * t.next_phi @ w - t.phi @ w) * abs(t.z)
+
+    problem = Problem([[0.5, 0.5], [0.3, 0.7]], [1, 0], [1, -0.7], 0.9)
+    with pytest.raises(ValueError, match="not linear in the trace"):
+        tdlib.fixed_point(problem, Method("abs", rule=rule, linear=True, decay=0.9))
+
+
+@pytest.mark.parametrize("name", ["td", "tdrc"])
+def test_a_rule_with_a_trace_is_not_refused_at_its_fixed_point(name):
+    problem = Problem([[0.5, 0.5], [0.3, 0.7]], [1, 0], [1, -0.7], 0.9)
+    known = tdlib.traces(name, 0.9)
+    run = tdlib.run(problem, dataclasses.replace(known, linear=False), 0.5, 500)
+    assert_allclose(run.weights[-1], tdlib.fixed_point(problem, known))
+
+
 def test_an_entrywise_product_is_not_taken_for_an_inner_one():
     mine = tdlib.Method("mine", rule=lambda t, w: t.phi * (t.reward - t.phi * w), linear=True)
     problem = tdlib.Problem.from_transitions([[1, 2]], [1], [[0, 0]], 0.5)
