@@ -49,6 +49,25 @@ class Job:
         carried = method.in_w(size) if method.copies else np.ones(size)
         return np.outer(self.l2[runs], method.in_w(size)), np.outer(self.momentum[runs], carried)
 
+    def step_matrices(self, matrix: Array, target: Any, runs: Any) -> tuple[Array, Array, Array]:
+        """Three matrices such that a step multiplies the state by kept + gains @ velocity.
+
+        The update is target − matrix @ w. The state is w, then with momentum v, then with
+        averaging the sum of the iterates, then a 1.
+        """
+        d, eye = len(matrix), np.eye(len(matrix))
+        l2, momentum = self.by_coordinate(d, runs)
+        count, size = len(l2), d * (1 + bool(self.momentum.any()) + self.average) + 1
+        kept, gains, velocity = np.eye(size), np.zeros((count, size, d)), np.zeros((count, d, size))
+        velocity[:, :, :d], velocity[:, :, -1] = -matrix - l2[:, None] * eye, target
+        gains[:, :d] = self.step_size[runs, None, None] * eye
+        if self.momentum.any():
+            velocity[:, :, d : 2 * d] = momentum[:, None] * eye
+            kept[d : 2 * d], gains[:, d : 2 * d] = 0, eye
+        if self.average:
+            kept[-1 - d : -1, :d], gains[:, -1 - d : -1] = eye, gains[:, :d]
+        return kept, gains, velocity
+
     def blank_records(self) -> Array:
         """Room for the output, with what is known at the start; shape (seeds·runs, records, d)."""
         runs, size = self.start.shape

@@ -20,7 +20,7 @@ def simulate(job: Job) -> tuple[Array, Array]:
     """The records, and the runs in which twice the digits showed that none had been right."""
     (matrix, target), (runs, d) = job.system.without_l2, job.start.shape
     records, doubtful = job.blank_records(), np.zeros(runs, dtype=bool)
-    matrix, (l2, momentum) = dense(matrix), job.by_coordinate(d)
+    matrix, l2 = dense(matrix), job.by_coordinate(d)[0]
     steps = np.append(job.steps // 2, job.steps) if job.average else job.steps
     bits = (steps >> np.arange(job.total.bit_length())[:, None]) & 1 == 1
     changing = d * (1 + job.momentum.any())
@@ -29,7 +29,7 @@ def simulate(job: Job) -> tuple[Array, Array]:
     with progress("Squaring", runs * len(bits)) as meter:
         for first in range(0, runs, height):
             some = slice(first, first + height)
-            kept, gains, velocity = _step(job, matrix, target, l2[some], momentum[some], some)
+            kept, gains, velocity = job.step_matrices(matrix, target, some)
             start = np.zeros((len(gains), size, len(steps)))
             start[:, :d], start[:, -1] = job.start[some, :, None], 1
             power = kept + gains @ velocity
@@ -78,26 +78,6 @@ def _jump_precisely(kept: Array, gains: Array, velocity: Array, start: Array, bi
             np.copyto(part, moved, where=needed)
         power = extended.multiply(power, power)
     return states[0]
-
-
-def _step(
-    job: Job, matrix: Array, target: Array, l2: Array, momentum: Array, some: slice
-) -> tuple[Array, Array, Array]:
-    """Three matrices such that a step multiplies the state by kept + gains @ velocity.
-
-    The state is w, then with momentum v, then with averaging the sum of the iterates, then a 1.
-    """
-    (runs, d), eye = l2.shape, np.eye(l2.shape[1])
-    size = d * (1 + job.momentum.any() + job.average) + 1
-    kept, gains, velocity = np.eye(size), np.zeros((runs, size, d)), np.zeros((runs, d, size))
-    velocity[:, :, :d], velocity[:, :, -1] = -matrix - l2[:, None] * eye, target
-    gains[:, :d] = job.step_size[some, None, None] * eye
-    if job.momentum.any():
-        velocity[:, :, d : 2 * d] = momentum[:, None] * eye
-        kept[d : 2 * d], gains[:, d : 2 * d] = 0, eye
-    if job.average:
-        kept[-1 - d : -1, :d], gains[:, -1 - d : -1] = eye, gains[:, :d]
-    return kept, gains, velocity
 
 
 def _multiply_overflowed(left: Array, right: Array) -> Array:

@@ -100,12 +100,9 @@ def _idle_step(job: Job, runs: Array) -> Array:
     factor f multiplies the blocks of a weight that it does not touch by S₀ + fS₁.
     """
     k = job.system.method.vectors
-    l2, momentum = (x[:, None] * np.eye(k) for x in job.by_coordinate(k, runs))
-    velocity = -job.system.weight_decay - l2
-    if job.momentum.any():
-        velocity = np.concatenate([velocity, momentum], axis=2)
-    idle = np.zeros((2, len(runs), velocity.shape[2], velocity.shape[2]))
-    idle[0, :, :k, :k], idle[1, :, :k] = np.eye(k), job.step_size[runs, None, None] * velocity
-    if job.momentum.any():
-        idle[0, :, k:] = velocity
+    moving = k * (2 if job.momentum.any() else 1)
+    kept, gains, velocity = job.step_matrices(job.system.weight_decay, 0, runs)
+    change = (gains @ velocity)[:, :moving, :moving]
+    scheduled = np.arange(moving)[:, None] < k  # the velocity does not depend on the step size
+    idle = np.array([kept[:moving, :moving] + change * ~scheduled, change * scheduled])
     return np.moveaxis(idle, 1, -1)
