@@ -89,7 +89,7 @@ class Job:
 
     def shares(self, now: int, until: int) -> Array:
         """How many iterates the one after each of these steps stands for; empty if no average."""
-        if not self._is_thinned:
+        if self._averaged is None:
             return np.ones((until - now) * self.average)
         low, high = self._averaged.searchsorted([now, until], side="right")
         shares = np.zeros(until - now)
@@ -108,31 +108,27 @@ class Job:
         if self.average:
             steps, records = np.append(steps // 2, steps), np.tile(records, 2)
             summed = steps
-            if self._is_thinned:
+            if self._averaged is not None:
                 summed = self._averaged[self._averaged.searchsorted(steps, side="right") - 1]
             counts = np.append(counts, summed[len(counts) :] - summed[: len(counts)])
         order = np.argsort(steps, kind="stable")
         return np.append(steps[order], self.total + 1), records[order], counts[order]
 
     @cached_property
-    def _spacing(self) -> float:
-        """About the steps in which each weight is touched once. More iterates would add little."""
+    def _averaged(self) -> Array | None:
+        """The steps whose iterates are averaged: all at first, then evenly spaced. None if all."""
+        if not (self.average and self.batch_size):
+            return None
+        # About the steps in which each weight is touched once. More iterates would add little.
+        spacing = len(self.system.used) / max(self.system.viewed.source.active * self.batch_size, 1)
         if self.start.dtype == np.float32:  # a long sum would lose its digits
-            return np.inf
-        return len(self.system.used) / max(self.system.viewed.source.active * self.batch_size, 1)
-
-    @property
-    def _is_thinned(self) -> bool:
-        """Whether an average leaves out some iterates."""
-        return bool(self.average and self.batch_size and self._spacing > 4)
-
-    @cached_property
-    def _averaged(self) -> Array:
-        """The steps whose iterates a thinned run averages: all at first, then evenly spaced."""
+            spacing = np.inf
+        if spacing <= 4:
+            return None
         steps = [np.arange(2**11)]
         for low in 2 ** np.arange(11, self.total.bit_length()):
             # A spacing that is no whole number keeps time with no episode.
-            count = int(np.clip(low / self._spacing / np.sqrt(3), _FEWEST, _MOST))
+            count = int(np.clip(low / spacing / np.sqrt(3), _FEWEST, _MOST))
             steps.append(low + (np.arange(count) * (low / count)).astype(np.int64))
         return np.concatenate(steps)
 
