@@ -76,12 +76,9 @@ def _record(total: Array, width: Any, records: Array, record: int, count: float)
     """Write each run's state into a record or, given a count, its mean over so many iterates."""
     for run in range(np.uint64(len(records))):
         row = records[run, record]
-        if count:
-            for i in range(np.uint64(len(row))):
-                row[i] = (total[width * i + run] - row[i]) * (1 / count)
-        else:
-            for i in range(np.uint64(len(row))):
-                row[i] = total[width * i + run]
+        for i in range(np.uint64(len(row))):
+            value = total[width * i + run]
+            row[i] = (value - row[i]) * (1 / count) if count else value
 
 
 @inline
