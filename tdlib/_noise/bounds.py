@@ -104,14 +104,18 @@ class Bounds:
         If not, it gets a few times the L2 that it lacks. The bound is then no proof, but it sees
         the rare large rows that trials miss.
         """
-        system = self.dynamics.system
-        rounding = RESIDUAL * len(system.scale) * system.scale**2
-        symmetric = add_diagonal(system.matrix + system.matrix.T, rounding)
-        if (root := cholesky(symmetric)) is not None:
+        system, modes = self.dynamics.system, self.dynamics.modes
+        symmetric = system.matrix + system.matrix.T
+        # Where it is semidefinite, both sides of the bound vanish along dependences among the
+        # features. So raising the entries of those that the modes leave out changes no bound.
+        left_out = system.scale**2
+        left_out[modes.kept] = 0
+        is_semidefinite = modes.preconditioning == "stable"
+        if is_semidefinite and (root := cholesky(add_diagonal(symmetric, left_out))) is not None:
             return root, True
 
         def with_l2(l2: float) -> Array | None:
-            return cholesky(add_diagonal(symmetric, np.full(len(rounding), l2)))
+            return cholesky(add_diagonal(symmetric, np.full(len(left_out), l2)))
 
         strengths = abs(symmetric).sum(axis=0).max() * 4.0 ** np.arange(-14, 1)
         enough = bisect_left(strengths[:-1], True, key=lambda l2: with_l2(l2) is not None)

@@ -64,6 +64,15 @@ def test_a_bound_that_begins_on_a_sample_sees_a_row_that_the_sample_misses(seed,
     assert_safe_and_close(bound.max_step_size, exact.max_step_size)
 
 
+@pytest.mark.parametrize("copies", [20, 140])
+def test_a_bound_sees_a_large_row_in_a_direction_that_is_almost_rounding(copies):
+    now = sparse.kron(sparse.eye_array(copies), [[1, 1], [3, -3]], format="csr")
+    weights = np.tile([1, 1e-12], copies)
+    problem = Problem.from_transitions(now, np.ones(2 * copies), 0 * now, 0.9, weights=weights)
+    advice = diagnose(problem).advice(1)
+    assert not advice.measured and advice.max_step_size == pytest.approx(2 / 18, rel=1e-3)
+
+
 @pytest.mark.parametrize("n", [60, 300])
 @pytest.mark.parametrize("batch_size", [1, 32])
 def test_a_long_chain(n, batch_size):
