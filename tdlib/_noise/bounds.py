@@ -213,10 +213,14 @@ def _raised(Y: Array, scale: Array) -> Array:
 
 
 def _largest_by_lanczos(operator: LinearOperator) -> float:
-    """The largest eigenvalue, plus the residual, which bounds what the Lanczos method lacks."""
+    """The largest eigenvalue, with a margin for what the Lanczos method lacks.
+
+    The error is at most the residual over the cosine between the vector found and the true one.
+    That cosine is unknown, and small where the largest eigenvalue lies just above many others.
+    """
     start = np.random.default_rng(0).normal(size=operator.shape[0])
     (value,), vector = eigsh(operator, 1, which="LA", v0=start, tol=1e-2)
-    return float(value + np.linalg.norm(operator @ vector - value * vector))
+    return float(value + 20 * np.linalg.norm(operator @ vector - value * vector))
 
 
 def _largest(Y: Array, unit: Array) -> float:

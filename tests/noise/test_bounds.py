@@ -73,6 +73,15 @@ def test_a_bound_sees_a_large_row_in_a_direction_that_is_almost_rounding(copies)
     assert not advice.measured and advice.max_step_size == pytest.approx(2 / 18, rel=1e-3)
 
 
+@pytest.mark.parametrize("largest", [1.005, 1.02])
+def test_a_bound_beyond_256_weights_sees_a_row_just_larger_than_many_others(largest):
+    squares = 1 - 0.9 * np.random.default_rng(0).random(300) ** 4
+    squares[abs(np.random.default_rng(0).normal(size=300)).argmin()] = largest  # the hardest place
+    now = sparse.diags_array(np.sqrt(squares), format="csr")
+    problem = Problem.from_transitions(now, np.ones(300), 0 * now, 0.9)
+    assert_safe_and_close(diagnose(problem, batch_size=1).max_step_size, 2 / largest)
+
+
 @pytest.mark.parametrize("n", [60, 300])
 @pytest.mark.parametrize("batch_size", [1, 32])
 def test_a_long_chain(n, batch_size):
