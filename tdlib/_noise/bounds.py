@@ -15,42 +15,16 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from .._data.buffer import take
-from .._limits import EPS, HALF_DIGITS, LARGE, RESIDUAL, SOLVED_ZERO
-from .._linalg import Array, Matrix, add_diagonal, cholesky, dense, gram, quadratic
+from .._limits import EPS, LARGE, RESIDUAL
+from .._linalg import Array, Matrix, add_diagonal, cholesky, dense, gram
 from .._linear.dynamics import Dynamics
 from .._linear.system import System
-from .._linear.tracing import PHI
 from .covariance import mean_square
 
 _PASSES = 30  # over the rows, at most
 _CLOSE = 1.25  # times the estimated radius is a bound that more passes would hardly lower
 _SAMPLES = 4  # passes over a sample of the rows come first, where the rows are many
 _SAMPLED = 300  # rows for each weight
-
-
-def leaks(dynamics: Dynamics) -> bool:
-    """Whether samples move the state in a direction that the expected update never does.
-
-    Nothing pulls it back there, so then no step keeps the second moment bounded.
-    """
-    system, modes, scale = dynamics.system, dynamics.modes, dynamics.system.scale
-    if len(modes.kept) == len(scale) or not system.coefficients:
-        return False
-    # A mix of the coordinates that are left out, less what the modes make them, stays put.
-    outside = np.random.default_rng(0).normal(size=len(scale)) / scale
-    outside[modes.kept] = 0
-    outside[modes.kept] = -(outside @ modes.basis)
-    outside /= np.linalg.norm(outside * scale)
-    source, parts = system.seen.source, outside.reshape(-1, len(system.used))
-    sizes = [
-        quadratic(source.C if u == PHI else source.without_ratios.means.H, parts[i])
-        for i, u in np.argwhere(system.coefficients.pairs.any(axis=(0, 3, 4)))
-    ]
-    if max(sizes, default=0) < SOLVED_ZERO:
-        return False  # plain to see without a pass over the rows
-    square = mean_square(system, source, np.outer(outside, outside)).diagonal()
-    variance = square - (outside @ _varying(system)) ** 2
-    return bool((variance / scale**2).max() > HALF_DIGITS)
 
 
 def _varying(system: System) -> Matrix:

@@ -12,8 +12,9 @@ from scipy import sparse
 
 from .._data.buffer import Buffer, batches, take
 from .._data.rows import Rows
-from .._limits import SINGLE_PRECISION
+from .._limits import RESIDUAL, SINGLE_PRECISION
 from .._linalg import Array, Matrix, dense, scale_rows
+from .._linear.dynamics import Dynamics
 from .._linear.system import System, evaluate
 from ..problem import Problem
 
@@ -36,6 +37,32 @@ def mean_square(system: System, source: Rows, W: Array | None) -> Matrix:
                 part = V.T @ scale_rows(weights, other)
                 total += part + part.T
     return total
+
+
+def along(system: System, source: Rows, left: Array, right: Array) -> Array:
+    """leftᵀ·Mₜ·right for each transition, for a rule with coefficients."""
+    m, values = len(system.used), []
+    assert system.coefficients
+    for rows in batches(source, 1 if sparse.issparse(source.features) else m):
+        factors, lefts = system.coefficients.factors(rows), left.reshape(-1, m)
+        values.append(sum(((U @ lefts[i]) * (V @ right) for i, U, V, _ in factors), 0 * rows.mu))
+    return np.concatenate(values)
+
+
+def leaks(dynamics: Dynamics) -> bool:
+    """Whether samples move the state in a direction that the expected update never does.
+
+    Nothing pulls it back there, so then no step keeps the second moment bounded.
+    """
+    system, modes, source = dynamics.system, dynamics.modes, dynamics.system.seen.source
+    if len(modes.kept) == len(system.scale) or not system.coefficients:
+        return False
+    state, outside = np.random.default_rng(0).normal(size=(2, len(system.scale))) / system.scale
+    # A mix of the coordinates that are left out, less what the modes make them, stays put.
+    outside[modes.kept] = 0
+    outside[modes.kept] = -(outside @ modes.basis)
+    moves = along(system, source, outside / np.linalg.norm(outside * system.scale), state)
+    return bool(np.cov(moves, aweights=source.table.probability, bias=True) > RESIDUAL)
 
 
 def is_mean_of_rows(system: System) -> bool:

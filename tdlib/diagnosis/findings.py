@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from .._data.buffer import batches
 from .._limits import HALF_DIGITS
 from .._linalg import Array
 from .._linear.dynamics import Dynamics
+from .._noise.covariance import along
 
 PARTS = 20  # of a buffer; runs of rows, so that neighbours need not be independent
 
@@ -53,14 +53,10 @@ def growth(dynamics: Dynamics, step_size: float = 0.0) -> tuple[float, float]:
 def standard_error(dynamics: Dynamics) -> float:
     """Of the least real part, from how it varies, to first order, among the parts of a buffer."""
     modes, system, source = dynamics.modes, dynamics.system, dynamics.system.viewed.source
-    assert system.coefficients
     left, right = modes.first_vectors
-    lefts, values = np.zeros((system.method.vectors, len(system.used)), left.dtype), []
-    lefts.flat[modes.kept], right = left / (left @ right), modes.basis @ right
-    for rows in batches(source, len(system.used)):
-        factors = system.coefficients.factors(rows)
-        values.append(sum((U @ lefts[i]) * (V @ right) for i, U, V, _ in factors).real)
-    weighted = source.mu * np.concatenate(values)
+    padded = np.zeros(len(system.scale), left.dtype)
+    padded[modes.kept] = left / (left @ right)
+    weighted = source.mu * along(system, source, padded, modes.basis @ right).real
     parts = np.array_split(np.flatnonzero(source.mu), PARTS)
     shares, sums = (np.array([x[part].sum() for part in parts]) for x in (source.mu, weighted))
     return float(np.sqrt(np.cov(sums / shares, aweights=shares) * (shares @ shares)))

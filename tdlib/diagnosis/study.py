@@ -13,7 +13,7 @@ from .._linear.dynamics import Dynamics
 from .._linear.equations import best_fit
 from .._linear.system import System
 from .._noise import bounds
-from .._noise.covariance import is_mean_of_rows
+from .._noise.covariance import is_mean_of_rows, leaks
 from .._noise.second_moment import SecondMoment
 from .._progress import progress
 from ..methods import Method
@@ -163,22 +163,22 @@ class Study:
         system, size, d = self.system, trials.batch_size, len(self.dynamics.start)
         has_theory = trials.sampling == "independent" and self.dynamics.is_resolved
         has_theory = has_theory and not (self.evidence or self.slow_growth)
-        leaks = has_theory and bounds.leaks(self.dynamics)
+        leaky = has_theory and leaks(self.dynamics)
         work = len(system.seen.source.table.probability) * d**2 * (d**2 + 500)
-        if has_theory and not leaks and d <= SMALL and work <= BUDGET and self.second_moment:
+        if has_theory and not leaky and d <= SMALL and work <= BUDGET and self.second_moment:
             limit = min(self.second_moment.limit(size), self.limit)
             exact = _exact_plan(self.second_moment, size, limit)
             return self._record(trials, exact, limit, False, exact=self.second_moment)
 
         limit, is_proof = self.limit, False
-        has_bound = system.coefficients and not (system.method.decay or leaks)
+        has_bound = system.coefficients and not (system.method.decay or leaky)
         if has_bound and self.dynamics.is_resolved and (has_theory or d > LARGE):
             limit, is_proof = self._bounds.limit(size)
         is_proof = is_proof and has_theory
         tried, note = (self.limit, "") if is_proof else trials.limit(self.limit)
         limit = min(limit, tried)
         plan = trials.plan(limit, self.slow_growth) if limit else None
-        return self._record(trials, plan, limit * (not leaks), not is_proof, _LEAK * leaks or note)
+        return self._record(trials, plan, limit * (not leaky), not is_proof, _LEAK * leaky or note)
 
 
 def _exact_plan(moment: SecondMoment, batch_size: int, limit: float) -> Plan:
