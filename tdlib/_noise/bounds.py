@@ -11,26 +11,19 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from .._data.buffer import take
 from .._limits import EPS, LARGE, RESIDUAL
 from .._linalg import Array, Matrix, add_diagonal, cholesky, dense, gram
 from .._linear.dynamics import Dynamics
-from .._linear.system import System
-from .covariance import mean_square
+from .covariance import mean_matrix, mean_square
 
 _PASSES = 30  # over the rows, at most
 _CLOSE = 1.25  # times the estimated radius is a bound that more passes would hardly lower
 _SAMPLES = 4  # passes over a sample of the rows come first, where the rows are many
 _SAMPLED = 300  # rows for each weight
-
-
-def _varying(system: System) -> Matrix:
-    """The mean of the transitions' matrices, which is M without weight decay."""
-    eye = sparse.eye_array(len(system.used))
-    return system.matrix - sparse.kron(sparse.csr_array(system.weight_decay), eye, format="csr")
 
 
 class _Pass(NamedTuple):
@@ -103,7 +96,7 @@ class Bounds:
     def _with_identity(self, batch_size: int) -> tuple[float, float]:
         """The bound with W = I, or 0; and by Collatz and Wielandt, one that no W can beat."""
         system, large = self.dynamics.system, len(self.dynamics.modes.kept) > LARGE
-        matrix, varying = system.matrix, _varying(system)
+        matrix, varying = system.matrix, mean_matrix(system)
 
         def times(x: Array) -> Array:  # by S(I), in the coordinates that make M + Mᵀ the identity
             e = linalg.solve_triangular(self._root[0], x, check_finite=False)
@@ -125,7 +118,7 @@ class Bounds:
         the true limit, and `limit` is a step known to be safe.
         """
         system, modes, rng = self.dynamics.system, self.dynamics.modes, np.random.default_rng(0)
-        scale, varying = system.scale[modes.kept], dense(_varying(system))
+        scale, varying = system.scale[modes.kept], dense(mean_matrix(system))
         source, count = system.seen.source, _SAMPLED * len(scale)
         probability = source.table.probability
         samples = _SAMPLES if len(probability) > _SAMPLES * count else 0

@@ -19,6 +19,12 @@ from .._linear.system import System, evaluate
 from ..problem import Problem
 
 
+def mean_matrix(system: System) -> Matrix:
+    """The mean of Mₜ, which is M without weight decay."""
+    eye = sparse.eye_array(len(system.used))
+    return system.matrix - sparse.kron(sparse.csr_array(system.weight_decay), eye, format="csr")
+
+
 def mean_square(system: System, source: Rows, W: Array | None) -> Matrix:
     """The mean of MₜᵀWMₜ over these rows, for a rule with coefficients. None stands for W = I."""
     m, total = len(system.used), 0
@@ -81,11 +87,8 @@ def is_mean_of_rows(system: System) -> bool:
 
 def covariance_tensor(system: System, centre: Array) -> Array:
     """Entry [i, j, a, b] is the covariance of Gₜ[i, a] and Gₜ[j, b]. For few weights."""
-    d, (matrix, target) = len(centre), system.without_l2
-    matrix = dense(matrix)
-    if system.coefficients:
-        matrix = matrix - np.kron(system.coefficients.own, np.eye(len(system.used)))
-    mean, total = np.column_stack([matrix, matrix @ centre - target]), 0
+    d, matrix = len(centre), dense(mean_matrix(system))
+    mean, total = np.column_stack([matrix, matrix @ centre - system.target]), 0
     for rows in batches(system.seen.source, d * d // 8 + 1):
         gaps = _single_updates(system, rows, centre) - mean
         rooted = scale_rows(np.sqrt(rows.mu), gaps.reshape(len(gaps), -1))
