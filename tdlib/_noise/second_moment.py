@@ -5,9 +5,6 @@ Here L(X) = MX + XMᵀ, and S(X) is MXMᵀ plus the multiplicative noise over th
 bounded exactly when α < 1/radius(L⁻¹S). Hu and Syed (2019) give these second moments for TD.
 """
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 import scipy
 from scipy import linalg
@@ -17,17 +14,13 @@ from .._linear.dynamics import Dynamics
 from .covariance import covariance_tensor
 
 
-@dataclass(frozen=True, eq=False)
 class SecondMoment:
-    dynamics: Dynamics
-    centre: Array  # the fixed point, or 0 if there is none
-    tensor: Array  # the updates' covariance about that centre
+    """The second moment about a centre: the fixed point, or 0 if there is none."""
 
-    @classmethod
-    def of(cls, dynamics: Dynamics) -> Self:
-        """The second moment of these dynamics, about their fixed point."""
-        centre = np.nan_to_num(dynamics.fixed_point)
-        return cls(dynamics, centre, covariance_tensor(dynamics.system, centre))
+    def __init__(self, dynamics: Dynamics) -> None:
+        self.dynamics = dynamics
+        self.centre = np.nan_to_num(dynamics.fixed_point)
+        self.tensor = covariance_tensor(dynamics.system, self.centre)
 
     def limit(self, batch_size: int) -> float:
         """The step size below which the second moment stays bounded."""

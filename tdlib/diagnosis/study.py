@@ -126,7 +126,7 @@ class Study:
     @cached_property
     def second_moment(self) -> SecondMoment | None:
         """None unless a batch's update is the mean of independent, linear ones."""
-        return SecondMoment.of(self.dynamics) if is_mean_of_rows(self.system) else None
+        return SecondMoment(self.dynamics) if is_mean_of_rows(self.system) else None
 
     @progress("Advice")
     def advice(self, batch_size: int | None = None, sampling: str | None = None) -> Advice:
