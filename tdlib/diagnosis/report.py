@@ -434,6 +434,8 @@ class Report(Value):
             draws = self.batch_size, self.sampling
             if study and study.follows_trajectories:
                 draws = 1, "trajectory"
+            elif study and self.sampling and not study.problem.source.has_trajectories:
+                draws = self.batch_size, "independent"  # other weights leave no order of play
             found.append(Cure(kind, advice, _report(study, draws) if study else None))
         return tuple(found)
 

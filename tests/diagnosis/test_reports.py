@@ -195,6 +195,13 @@ def test_a_cure_keeps_the_batch_size_and_prints_its_own_l2():
     assert cure.report.batch_size == 8 and f"l2={cure.report.l2} " in cure.advice
 
 
+def test_reweighted_rows_have_no_trajectories_and_are_drawn_independently():
+    played = dict(first=[True, False] * 50, ratios=[1, 0.05] * 50)
+    problem = Problem.from_transitions([1, 2] * 50, np.ones(100), [2, 0] * 50, 0.99, **played)
+    cured = diagnose(problem, sampling="trajectory").cures[1].report
+    assert cured.sampling == "independent" and not cured.run().diverged
+
+
 def test_a_run_that_cannot_get_there_says_so():
     report = diagnose(Problem(np.eye(2), [1, 1], [[1, 0], [0, 1e-8]], 0.9, mu=[1, 1]))
     assert "takes more steps" in words(report)
