@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -191,7 +190,7 @@ def evaluate(method: Method, data: Problem, whole: Rows) -> tuple[Array, Array]:
     moves = method.directions(data, np.vstack([0 * reach, np.diag(reach)])).astype(float)
     matrix, target = (moves[0] - moves[1:]).T / reach, moves[0]
 
-    sizes = [sign * size for sign, size in product((1, -1), (1e-3, 1, 1e4))]
+    sizes = 1e-3, 1, 1e4, -1e-3, -1, -1e4
     states = np.random.default_rng(0).random((len(sizes), len(scale))) * np.outer(sizes, typical)
     misfit = abs(method.directions(data, states) - (target - states @ matrix.T))
     # A rule may cancel terms as large as the problem's own means.

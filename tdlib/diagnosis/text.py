@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._data.mistakes import likely_mistakes
-from .._linear.tracing import is_traced
 from . import findings
 from .advice import Advice
 from .cures import MOST_FEATURES, Attempt, Choice, is_plain_td, many
@@ -165,12 +164,11 @@ def _reason(study: Study) -> Iterator[str]:
     if not len(modes.kept):
         yield "The update matrix is zero."
         return
-    if study.drifts:
-        yield "With gamma = 1 there is no fixed point (b is not in the range of A), so w drifts."
-        return
     first = modes.eigenvalues[0]
     value = f"{first.real:.4g}" + (f" +- {abs(first.imag):.4g}i" if first.imag else "")
-    if study.verdict == "marginal":
+    if study.drifts:
+        yield "With gamma = 1 there is no fixed point (b is not in the range of A), so w drifts."
+    elif study.verdict == "marginal":
         yield f"The update matrix has the eigenvalue {value}, and rounding could change its sign."
     elif study.verdict == "converges" and first.real <= modes.errors[0]:
         yield "Convergence is proved, but the slowest eigenvalue is lost in rounding."
@@ -192,7 +190,7 @@ def _time_scale(study: Study) -> Iterator[str]:
         step_size, steps = findings.growth(dynamics)
         yield f"At step size {step_size:g}, it multiplies the error by e in {_roughly(steps)}."
     is_sample = not study.problem.has_model and np.sum(study.problem.mu > 0) >= 2 * findings.PARTS
-    if is_sample and is_traced(method) and not (method.decay or method.emphatic):
+    if is_sample and study.system.coefficients and not (method.decay or method.emphatic):
         error, real = findings.standard_error(dynamics), dynamics.modes.eigenvalues[0].real
         sure = "is large enough" if -real > _SURE * error else "is too small"
         yield f"The buffer {sure} to tell the sign: the real part's standard error is {error:.2g}."
