@@ -82,7 +82,8 @@ def modes(system: System) -> Modes:
     else:
         verdict = "marginal"
     if verdict == "converges":  # proved, so a real part at or below zero is rounding
-        eigenvalues = eigenvalues + np.where(eigenvalues.real > 0, 0, errors - eigenvalues.real)
+        errors = errors.clip(np.finfo(float).tiny)  # they underflow for vanishing features
+        eigenvalues.real = np.where(eigenvalues.real > 0, eigenvalues.real, errors)
     # No positive scaling changes the determinant's sign, and a stable matrix's is positive.
     negative = closed and (abs(eigenvalues) > bounds).all() and np.sum(eigenvalues.real < 0) % 2
     preconditioning = "stable" if dissipative else "unstable" if negative else "unknown"

@@ -221,3 +221,8 @@ def test_adam_can_flip_the_verdict_both_ways_and_the_report_does_not_claim_other
         assert "not known" in " ".join(str(report).split())
     assert diagnose(examples.boyan_chain()).preconditioning == "stable"
     assert diagnose(examples.symmetric()).preconditioning == "unstable"
+
+
+def test_a_feature_whose_eigenvalue_underflows_leaves_a_step_size():
+    problem = Problem.from_transitions(np.diag([1, 1e-157]), [1, 1], np.zeros((2, 2)), 0.9)
+    assert_allclose(diagnose(problem, "gtd2").max_step_size, 2)
