@@ -58,7 +58,7 @@ def test_an_edit_to_an_inlined_file_reaches_the_cached_kernels(tmp_path):
     assert float(python(program, cwd=tmp_path)) == 0.5
     simd = tmp_path / "tdlib/_fast/kernels/simd.py"
     source = simd.read_text(encoding="utf-8")
-    simd.write_text(source.replace('mul, "fmul"', 'mul, "fadd"'), encoding="utf-8")
+    simd.write_text(source.replace("IRBuilder.fmul", "IRBuilder.fadd"), encoding="utf-8")
     assert float(python(program, cwd=tmp_path)) > 1
 
 
