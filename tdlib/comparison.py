@@ -1,8 +1,8 @@
 """Compare methods as the field does: each tuned, then scored on the same fresh samples."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,6 +121,15 @@ class _Entry(NamedTuple):
     tuning: _Measured
     fresh: _Measured  # at each metric's best step size; the tuning itself, if there was no choice
 
+    def curves(self, metric: str) -> Curves:
+        """These runs as curves of one metric, scored at its best step size."""
+        tuning, fresh = self.tuning, self.fresh
+        best = tuning.step_sizes[_best(tuning.step_sizes, tuning.errors[metric])]
+        chosen = fresh.step_sizes.searchsorted(best)
+        scored = fresh.errors[metric][:, chosen], fresh.diverged[:, chosen]
+        runs = tuning.errors[metric], tuning.diverged, *scored
+        return Curves(self.method, self.label, tuning.step_sizes, *runs)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Value):
@@ -128,25 +137,17 @@ class Comparison(Value):
 
     Attributes
     ----------
+    curves : dict of Curves
+        By the methods' names, or by the keys that you gave them.
     steps : (k,) ndarray
     metric : str
         The one that picks the step sizes, and that the curves show.
     """
 
+    curves: dict[str, Curves]
     steps: Array
     metric: str
-    _entries: dict[str, _Entry]
-
-    @cached_property
-    def curves(self) -> dict[str, Curves]:
-        """Each method's part, by its name or by the key that you gave it."""
-        curves = {}
-        for name, (method, label, tuning, fresh) in self._entries.items():
-            sizes, errors = tuning.step_sizes, tuning.errors[self.metric]
-            best = fresh.step_sizes.searchsorted(sizes[_best(sizes, errors)])
-            scored = fresh.errors[self.metric][:, best], fresh.diverged[:, best]
-            curves[name] = Curves(method, label, sizes, errors, tuning.diverged, *scored)
-        return curves
+    _entries: dict[str, _Entry] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Curves:
         return self.curves[name]
@@ -162,7 +163,7 @@ class Comparison(Value):
         """
         if metric not in (measured := next(iter(self._entries.values())).fresh.errors):
             raise ValueError(f"metric: {metric!r} is not among those compared: {list(measured)}")
-        return replace(self, metric=metric)
+        return _judged(self._entries, self.steps, metric)
 
     def to_frame(self) -> Any:
         """Every run as a tidy pandas DataFrame, with a row for each recorded step.
@@ -234,11 +235,16 @@ class Comparison(Value):
         for name, curves in self.curves.items():
             lost, gap = curves.fresh_diverged, self.gap(name, leader)
             behind = "0" if gap[0] < ROUNDING * curves.score[0] else _with_error(*gap)
-            step = f"{curves.best_step_size:.3g}" + " (edge)" * curves.at_edge
-            score = _with_error(*curves.score) + " (no gain)" * (not curves.learns)
-            end = _with_error(*(part[-1] for part in curves.learning_curve))
-            runs = f"{lost.sum()} of {len(lost)}"
-            rows.append([curves.label, step, score, "" if name == leader else behind, end, runs])
+            rows.append(
+                [
+                    curves.label,
+                    f"{curves.best_step_size:.3g}" + " (edge)" * curves.at_edge,
+                    _with_error(*curves.score) + " (no gain)" * (not curves.learns),
+                    "" if name == leader else behind,
+                    _with_error(*(part[-1] for part in curves.learning_curve)),
+                    f"{lost.sum()} of {len(lost)}",
+                ]
+            )
         everyone, note = self.curves.values(), "Means over seeds +- one standard error."
         if all(map(_is_one_run, everyone)):
             note = (
@@ -331,7 +337,13 @@ def compare(
                 best = [_best(sizes, errors) for errors in tuning.errors.values()]
                 fresh = measure(np.unique(sizes[best]), new_seeds)
             entries[name] = _Entry(method.name, label, tuning, fresh)
-    return Comparison(frozen(kept), metrics[0], entries)
+    return _judged(entries, frozen(kept), metrics[0])
+
+
+def _judged(entries: dict[str, _Entry], steps: Array, metric: str) -> Comparison:
+    """The comparison of these runs by one of their metrics."""
+    curves = {name: entry.curves(metric) for name, entry in entries.items()}
+    return Comparison(curves, steps, metric, entries)
 
 
 def _measure(
