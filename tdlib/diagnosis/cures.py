@@ -190,7 +190,8 @@ def _other_method(failed: Study) -> Attempt:
     ends = {}  # and not the studies, whose matrices would fill the memory of a large problem
     for name in names:
         if study := _first_working(failed, [METHODS[name]]):
-            ends[name] = failed.error(study.weights), study.advice().steps
+            # Methods with one fixed point must tie, and not be ordered by their rounding.
+            ends[name] = float(f"{failed.error(study.weights):.4g}"), study.advice().steps
     if not ends:
         labels = ", ".join(METHODS[name].label for name in names)
         return Attempt("method", f"None of {labels} converges in time and beats predicting zero.")
