@@ -25,7 +25,8 @@ def diagnosis(name: str, buffer: buffers.Buffer) -> list[str]:
         return tdlib.diagnose(Problem.from_transitions(**buffer))
 
     A = Problem.from_transitions(**buffer).compact.A
-    bare, first, whole = in_turns(partial(np.linalg.eigvals, A), verdict, lambda: str(verdict()))
+    works = partial(np.linalg.eigvals, A), verdict, lambda: str(verdict())
+    bare, first, whole = in_turns(*works, repeats=3)
     ratios = f"{first / bare:.2f}×", f"{whole / bare:.2f}×"
     memory = f"{peak_bytes(lambda: str(verdict())) / 1e9:.2f} GB"
     return [name, f"{len(A):,}", verdict().verdict, f"{bare:.1f} s", *ratios, memory]

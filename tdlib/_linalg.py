@@ -98,12 +98,13 @@ def powers_applied(matrix: Array, vector: Array, counts: Array) -> Array:
 
 def _for_lapack(matrix: Matrix) -> Array:
     """A dense copy that LAPACK can overwrite. Any further copy costs a third of a factorization."""
-    return matrix.toarray("F") if sparse.issparse(matrix) else np.array(matrix, float, order="F")
+    return matrix.toarray("F") if sparse.issparse(matrix) else np.array(matrix, order="F")
 
 
 def cholesky(symmetric: Matrix) -> Array | None:
     """The upper Cholesky factor, or None if the matrix is not positive definite."""
-    factor, failed = linalg.lapack.dpotrf(_for_lapack(symmetric.T), overwrite_a=True)
+    copy = _for_lapack(symmetric.T)
+    factor, failed = linalg.get_lapack_funcs("potrf", [copy])(copy, overwrite_a=True)
     return None if failed else factor
 
 

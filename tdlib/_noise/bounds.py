@@ -65,28 +65,34 @@ class Bounds:
         return self._power_iteration(1, self._with_identity(1)[0])
 
     @cached_property
-    def _root(self) -> tuple[Array | None, bool]:
+    def _size(self) -> float:
+        """A bound on the norm of M + Mᵀ, and the unit in which it is factored."""
+        matrix = self.dynamics.system.matrix
+        return float(abs(matrix + matrix.T).sum(axis=0).max()) or 1.0
+
+    @cached_property
+    def _root(self) -> tuple[Array, bool]:
         """The Cholesky factor of M + Mᵀ, and whether it has one as it stands.
 
         If not, it gets a few times the L2 that it lacks. The bound is then no proof, but it sees
-        the rare large rows that trials miss.
+        the rare large rows that trials miss. For that, float32 is enough and takes half the time.
         """
         system, modes = self.dynamics.system, self.dynamics.modes
-        symmetric = system.matrix + system.matrix.T
+        symmetric = (system.matrix + system.matrix.T) / self._size
         # Where it is semidefinite, both sides of the bound vanish along dependences among the
         # features. So raising the entries of those that the modes leave out changes no bound.
-        left_out = system.scale**2
+        left_out = system.scale**2 / self._size
         left_out[modes.kept] = 0
         is_semidefinite = modes.preconditioning == "stable"
         if is_semidefinite and (root := cholesky(add_diagonal(symmetric, left_out))) is not None:
             return root, True
 
         def with_l2(l2: float) -> Array | None:
-            return cholesky(add_diagonal(symmetric, np.full(len(left_out), l2)))
+            return cholesky(add_diagonal(symmetric, np.full(len(left_out), l2)).astype(np.float32))
 
-        strengths = abs(symmetric).sum(axis=0).max() * 4.0 ** np.arange(-14, 1)
+        strengths = 4.0 ** np.arange(-14, 1)
         enough = bisect_left(strengths[:-1], True, key=lambda l2: with_l2(l2) is not None)
-        return with_l2(2 * strengths[enough]), False
+        return next(x for x in map(with_l2, 2 * strengths[enough:]) if x is not None), False
 
     @cached_property
     def _square(self) -> Matrix:
@@ -96,17 +102,18 @@ class Bounds:
     def _with_identity(self, batch_size: int) -> tuple[float, float]:
         """The bound with W = I, or 0; and by Collatz and Wielandt, one that no W can beat."""
         system, large = self.dynamics.system, len(self.dynamics.modes.kept) > LARGE
-        matrix, varying = system.matrix, mean_matrix(system)
+        matrix, varying, (root, is_proof) = system.matrix, mean_matrix(system), self._root
 
         def times(x: Array) -> Array:  # by S(I), in the coordinates that make M + Mᵀ the identity
-            e = linalg.solve_triangular(self._root[0], x, check_finite=False)
+            e = linalg.solve_triangular(root, x.astype(root.dtype), check_finite=False)
             noise = self._square @ e - varying.T @ (varying @ e)
-            image = matrix.T @ (matrix @ e) + noise / batch_size
-            return linalg.solve_triangular(self._root[0], image, "T", check_finite=False)
+            image = (matrix.T @ (matrix @ e) + noise / batch_size) / self._size**2
+            image = linalg.solve_triangular(root, image.astype(root.dtype), "T", check_finite=False)
+            return self._size * image.astype(float)
 
         if large:
             return 1 / _largest_by_lanczos(LinearOperator(matrix.shape, times, dtype=float)), np.inf
-        if not self._root[1]:
+        if not is_proof:
             return 0.0, np.inf
         least, most = np.linalg.eigvalsh(times(np.eye(matrix.shape[0])))[[0, -1]].tolist()
         return 1 / most, 1 / least if least > 0 else np.inf

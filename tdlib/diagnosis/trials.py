@@ -86,11 +86,13 @@ class Trials:
             record = record[(record == 0) | (record >= tried / 3)]  # the rest has been seen
             curves = self._rms(self._run(sizes, self.dynamics.system.problem.w0, record))
             plan = quickest(sizes, record, curves, CLOSE, growth)
-            is_close = plan.distance <= CLOSE * curves[0, 0]
-            has_stayed = is_close and plan.steps <= steps / 2
+            excess = plan.distance / (CLOSE * curves[0, 0] or 1)
+            has_stayed = excess <= 1 and plan.steps <= steps / 2
             if has_stayed or steps >= most or sizes[0] * steps * growth > 0.1:
                 return plan
-            tried, steps = steps, min(steps * (2 if is_close else 8), most)
+            # Under noise the error falls as 1/√steps, and it must then stay down as long again.
+            tried, steps = steps, int(steps * np.clip(2 * excess**2, 2, 8))
+            steps = steps if 2 * steps <= most else most
 
     def floor(self, step_size: float) -> float:
         """The RMS distance in the second half of runs that start at the goal."""

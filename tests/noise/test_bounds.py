@@ -82,6 +82,17 @@ def test_a_bound_beyond_256_weights_sees_a_row_just_larger_than_many_others(larg
     assert_safe_and_close(diagnose(problem, batch_size=1).max_step_size, 2 / largest)
 
 
+def test_a_bound_that_is_no_proof_does_not_depend_on_the_features_unit():
+    now, then = np.array([[1.0, 0], [0, 1]]), np.array([[0, 2.5], [0, 0]])  # A + Aᵀ is indefinite
+    limits = []
+    for unit in (1, 1e-30, 1e30):
+        advice = diagnose(side_by_side(unit * now, unit * then, 140)[0]).advice(32)
+        assert advice.measured
+        limits.append(advice.max_step_size * unit**2)
+    assert limits[0] > 0
+    assert_allclose(limits, limits[0], rtol=0.01)
+
+
 @pytest.mark.parametrize("n", [60, 300])
 @pytest.mark.parametrize("batch_size", [1, 32])
 def test_a_long_chain(n, batch_size):
