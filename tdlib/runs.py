@@ -253,7 +253,7 @@ def plain_loop(job: Job, method: Method, by_rows: bool = False) -> Array:
 def _take_steps(job: Job, updates: Iterator[Update], records: Array, meter: Meter) -> None:
     """Fill in the records. The state has a row for each run, unless there is only one."""
     dtype, alone = job.start.dtype, len(job.start) == 1
-    settings = job.start, job.step_size[:, None], *job.by_coordinate(job.start.shape[1])
+    settings = job.start, job.step_size[:, None], *job.per_weight
     state, step_size, l2, momentum = (x.astype(dtype)[0 if alone else ...] for x in settings)
     step_size = step_size.item() if alone else step_size
     velocity, total, has_l2, has_momentum = 0 * state, 0 * state, l2.any(), momentum.any()

@@ -49,6 +49,16 @@ class Job:
         carried = method.in_w(size) if method.copies else np.ones(size)
         return np.outer(self.l2[runs], method.in_w(size)), np.outer(self.momentum[runs], carried)
 
+    @cached_property
+    def per_weight(self) -> Array:
+        """L2 and momentum for each run and coordinate of its state, shape (2, runs, d)."""
+        return np.array(self.by_coordinate(self.start.shape[1]))
+
+    @cached_property
+    def has_momentum(self) -> bool:
+        """Whether any of the runs has momentum."""
+        return bool(self.momentum.any())
+
     def step_matrices(self, matrix: Array, target: Any, runs: Any) -> tuple[Array, Array, Array]:
         """Three matrices such that a step multiplies the state by kept + gains @ velocity.
 
@@ -57,11 +67,11 @@ class Job:
         """
         d, eye = len(matrix), np.eye(len(matrix))
         l2, momentum = self.by_coordinate(d, runs)
-        count, size = len(l2), d * (1 + bool(self.momentum.any()) + self.average) + 1
+        count, size = len(l2), d * (1 + self.has_momentum + self.average) + 1
         kept, gains, velocity = np.eye(size), np.zeros((count, size, d)), np.zeros((count, d, size))
         velocity[:, :, :d], velocity[:, :, -1] = -matrix - l2[:, None] * eye, target
         gains[:, :d] = self.step_size[runs, None, None] * eye
-        if self.momentum.any():
+        if self.has_momentum:
             velocity[:, :, d : 2 * d] = momentum[:, None] * eye
             kept[d : 2 * d], gains[:, d : 2 * d] = 0, eye
         if self.average:

@@ -20,10 +20,10 @@ def simulate(job: Job) -> tuple[Array, Array]:
     """The records, and the runs in which twice the digits showed that none had been right."""
     (matrix, target), (runs, d) = job.system.without_l2, job.start.shape
     records, doubtful = job.blank_records(), np.zeros(runs, dtype=bool)
-    matrix, l2 = dense(matrix), job.by_coordinate(d)[0]
+    matrix, l2 = dense(matrix), job.per_weight[0]
     steps = np.append(job.steps // 2, job.steps) if job.average else job.steps
     bits = (steps >> np.arange(job.total.bit_length())[:, None]) & 1 == 1
-    changing = d * (1 + job.momentum.any())
+    changing = d * (1 + job.has_momentum)
     size = changing + d * job.average + 1
     height = max(1, _WORKSPACE // (size * (size + len(steps))))
     with progress("Squaring", runs * len(bits)) as meter:

@@ -110,13 +110,14 @@ def descending(job: Job, advance: Callable[..., None], runs: Array, scratch: int
     Its memory is the state, the velocity, room for the direction and `scratch` more numbers, and
     the total.
     """
-    dtype, start = job.start.dtype, job.start[runs]
-    w, velocity, total = (aligned(start, dtype) for _ in range(3))
-    memory = w, velocity, aligned(np.zeros(len(w) + scratch), dtype), total if job.average else w
-    settings = np.zeros((3, len(w)))
-    settings[0, :WIDTH] = job.step_size[runs]
-    settings[1:, : start.size] = [x.T.ravel() for x in job.by_coordinate(start.shape[1], runs)]
-    return memory, partial(advance, memory, aligned(settings, dtype))
+    used = job.start.shape[1] * len(runs)
+    size = -(-used // WIDTH) * WIDTH
+    block = aligned(np.zeros(7 * size + scratch), job.start.dtype)  # at once, since groups are many
+    settings, (w, velocity, total) = block[: 3 * size], block[3 * size : 6 * size].reshape(3, size)
+    settings[:WIDTH] = job.step_size[runs]
+    settings.reshape(3, size)[1:, :used] = job.per_weight[:, runs].swapaxes(1, 2).reshape(2, used)
+    memory = w, velocity, block[6 * size :], total if job.average else w
+    return memory, partial(advance, memory, settings)
 
 
 def drive(job: Job, width: int, prepare: Callable[[Array], Group], cost: float = 1) -> Array:

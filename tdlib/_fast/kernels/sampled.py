@@ -32,7 +32,7 @@ class Program(NamedTuple):
 def simulate(job: Job) -> Array:
     """The job's records, from sampled runs in groups that share SIMD vectors."""
     program, system, runs = _compile(job), job.system, len(job.start)
-    acts_on_all = job.l2.any() or job.momentum.any() or system.parts or system.weight_decay.any()
+    acts_on_all = job.l2.any() or job.has_momentum or system.parts or system.weight_decay.any()
     simple = program.pairs.shape[:2] == (1, 2) and job.batch_size == 1 and not acts_on_all
     has_long_rows = has_full_rows(job.source) and len(system.used) >= steps.LONG_ROW
     width = 1 if runs == 1 and (simple or has_long_rows) else WIDTH if runs <= WIDTH else 4 * WIDTH
@@ -68,7 +68,7 @@ def _group(job: Job, program: Program, simple: bool, runs: Array) -> Group:
 def _compile(job: Job) -> Program:
     """What is not zero, in terms of φ′ in place of Δ, which has both vectors' entries."""
     system, k = job.system, job.system.method.vectors
-    moving = k * (2 if job.momentum.any() else 1)
+    moving = k * (2 if job.has_momentum else 1)
     rules: list[Coefficients] = [part.coefficients for part in system.parts]  # type: ignore[misc]
     targets = [[moving], [moving + 1]]  # the blocks that each rule's directions are added to
     if not rules:
@@ -100,7 +100,7 @@ def _idle_step(job: Job, runs: Array) -> Array:
     factor f multiplies the blocks of a weight that it does not touch by S₀ + fS₁.
     """
     k = job.system.method.vectors
-    moving = k * (2 if job.momentum.any() else 1)
+    moving = k * (2 if job.has_momentum else 1)
     kept, gains, velocity = job.step_matrices(job.system.weight_decay, 0, runs)
     change = (gains @ velocity)[:, :moving, :moving]
     scheduled = np.arange(moving)[:, None] < k  # the velocity does not depend on the step size
