@@ -107,6 +107,8 @@ def _from_means(source: Rows, scale: Array) -> Residual | None:
     """
     m, A, b = len(scale), scale_rows(1 / scale, source.means.A), source.means.b / scale
     root = cholesky(add_diagonal(balance(source.C, scale), np.full(m, ROUNDING * m)))
+    if root is None:
+        return None
     whiten = partial(linalg.solve_triangular, root, trans="T", check_finite=False)
     # Multiplying twice by rounding·C⁻¹ leaves only what lies along the weakest directions.
     weights = np.random.default_rng(0).normal(size=m) / scale
