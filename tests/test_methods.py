@@ -61,6 +61,12 @@ def test_fixed_points_are_the_least_norm_solutions(problem, l2):
     expected["gtd2"] = expected["tdc"] = (weighted @ A, weighted @ b) if l2 else (A, b)
     for method, (matrix, target) in expected.items():
         solution = np.linalg.pinv(matrix + ridge, 1e-12) @ target
+        if method == "gd" and not l2:  # H squares the condition number of the rows
+            drawn = problem.transitions()
+            rows = np.array(
+                [p**0.5 * np.r_[t.phi - t.gamma * t.next_phi, t.reward] for p, t in drawn]
+            )
+            solution = np.linalg.pinv(rows[:, :-1], 1e-10) @ rows[:, -1]
         assert_allclose(tdlib.fixed_point(problem, method, l2), solution, rtol=1e-5, atol=1e-7)
 
 
