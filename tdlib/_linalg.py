@@ -41,7 +41,7 @@ def row_blocks(matrix: Matrix) -> Iterator[slice]:
 
 
 def decompose(routine: Callable[[Array], Any], matrix: Matrix) -> Any:
-    """What one of NumPy's routines returns. Ctrl-C can leave a thread behind, but not LAPACK."""
+    """What one of NumPy's routines returns. A large job gets a thread, so that Ctrl-C works."""
     if min(matrix.shape) <= LARGE:
         return routine(dense(matrix))
     with ThreadPool(1) as pool:

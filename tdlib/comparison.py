@@ -322,10 +322,10 @@ def compare(
     kept = options["record"]
     require_fits(8 * len(metrics) * len(named) * len(seeds) * (len(sizes) + 1) * len(kept))
     no_steps: Any = options | {"steps": 0, "record": 2}
-    for _, method in named.values():  # a refusal should come before a wait
-        start = run(problem, method, sizes[0], **no_steps)
+    # Try each method and each metric first, so that a refusal comes before a wait.
+    starts = [run(problem, method, sizes[0], **no_steps) for _, method in named.values()]
     for name in metrics:
-        getattr(start, name)
+        getattr(starts[0], name)
 
     entries, tuned = {}, len(sizes) > 1
     new_seeds = np.array([seeds.max() + 1 + k for k in range(len(seeds))], dtype=object)

@@ -51,8 +51,10 @@ def search(failed: Study, thorough: bool) -> list[Attempt]:
     """Each kind's attempt. Those that cost several verdicts are made only if `thorough`."""
     if failed.is_sound:
         return []
-    kinds = [_weight_decay, _reweighting] + [_traces, _target] * thorough
-    kinds = kinds * is_plain_td(failed) + [_other_method] * thorough
+    quick, slow = [], [_other_method]
+    if is_plain_td(failed):
+        quick, slow = [_weight_decay, _reweighting], [_traces, _target, _other_method]
+    kinds = quick + slow if thorough else quick
     for kind in kinds:
         if kind not in failed.attempts:
             failed.attempts[kind] = kind(failed)
